@@ -1,0 +1,1 @@
+//! Compression, record formats and SequenceFiles.

@@ -1,0 +1,1 @@
+//! Each setting, declared once for flag, environment and TOML.

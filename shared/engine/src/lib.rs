@@ -1,0 +1,1 @@
+//! The jobs and their protocols, over a store and a log that are handed in.

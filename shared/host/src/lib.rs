@@ -1,0 +1,1 @@
+//! Runs a job on this machine: real clients, clock, threads and allocator.

@@ -1,0 +1,1 @@
+//! The engine's log on librdkafka, with MSK discovery and sign-in.

@@ -1,0 +1,1 @@
+//! Event shapes, the deadline and metrics.

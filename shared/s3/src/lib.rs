@@ -1,0 +1,1 @@
+//! The engine's object store on S3, and its catalog on Glue.

@@ -1,0 +1,1 @@
+//! The contract suite, on MinIO and Kafka.

@@ -1,0 +1,1 @@
+//! In-memory fakes, the contract suite and the seeded simulation.
