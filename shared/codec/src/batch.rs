@@ -138,7 +138,9 @@ impl<'a> Record<'a> {
     }
 
     #[inline]
-    pub fn headers(self) -> impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + DoubleEndedIterator {
+    pub fn headers(
+        self,
+    ) -> impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + DoubleEndedIterator {
         let extra = &self.batch.extra;
         let headers = self.entry.headers.of(&self.batch.headers).unwrap_or_default();
         headers.iter().map(move |(name, value)| (name.of(extra).unwrap_or_default(), value.of(extra)))
