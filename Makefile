@@ -1,0 +1,50 @@
+PYTHON ?= python3
+STACK := $(PYTHON) -m infra.local
+RUN := $(STACK) run
+
+.PHONY: help demo test lint e2e env watch bench up down release prerequisites
+.NOTPARALLEL:
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+
+demo: release up ## Take sample files into Kafka and back out
+	@$(RUN) --release python -m infra.local.demo $(ARGS)
+
+test: lint up ## Run every check and test
+	cargo build --workspace --locked
+	$(RUN) cargo test --workspace --locked
+	$(RUN) pytest
+
+lint: prerequisites ## Check formatting, lints and types
+	cargo fmt --all --check
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) shellcheck .ci/run $(wildcard *.sh */*.sh */*/*.sh)
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+e2e: ## Run end-to-end tests without building: ARGS='-k name'
+	@$(RUN) pytest $(ARGS)
+
+env: release ## Start MinIO and Kafka, and print their variables: eval "$(make -s env)"
+	@$(STACK) env
+
+watch: prerequisites ## Run the functions under cargo lambda watch
+	@$(STACK) watch -- $(ARGS)
+
+bench: release up ## Run the benchmarks
+	@$(RUN) --release python -m tests.bench $(ARGS)
+
+up: ## Start MinIO and Kafka
+	@$(STACK) up
+
+down: ## Stop what the stack started; ARGS=--delete-data also empties it
+	@$(STACK) down $(ARGS)
+
+release: prerequisites
+	@cargo build --release --locked >&2
+
+prerequisites:
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is missing: install Python 3.11 or later" >&2; exit 1; }
+	@$(STACK) prerequisites
