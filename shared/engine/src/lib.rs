@@ -1,1 +1,19 @@
 //! The jobs and their protocols, over a store and a log that are handed in.
+//!
+//! A job is one future on one thread. It spawns nothing and reaches the world only through its
+//! [`Context`], so dropping it is a crash and the simulation can run it whole.
+
+pub mod commit;
+pub mod log;
+pub mod store;
+
+mod context;
+mod error;
+mod location;
+mod report;
+mod stored;
+
+pub use context::{Context, Deadline, Host};
+pub use error::{Error, ErrorKind, Result};
+pub use location::Location;
+pub use report::{Report, SetAside};

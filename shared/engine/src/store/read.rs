@@ -1,0 +1,118 @@
+//! Reading whole objects and whole listings.
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream, stream::LocalBoxStream};
+
+use super::{Body, ObjectInfo, Pin, ReadError};
+use crate::{Context, Error, Location, Result};
+
+const CHUNK_SIZE: usize = 1 << 20;
+const MAX_FAILURES: u32 = 4;
+
+/// One content of an object, to its last byte. Where the connection breaks it resumes, pinned, so
+/// it never mixes two contents and never ends short.
+pub struct Download<'a> {
+    context: &'a Context,
+    pub info: ObjectInfo,
+    pin: Pin,
+    offset: u64,
+    body: LocalBoxStream<'static, Result<Bytes>>,
+}
+
+impl<'a> Download<'a> {
+    pub async fn open(context: &'a Context, at: &Location, pin: &Pin, from: u64) -> Result<Self, ReadError> {
+        let Body { info, chunks } = context.store.get(at, pin, from).await?;
+        // Reading by version takes a permission of its own, so only the caller asks for that.
+        let pin = Pin { etag: Some(info.etag.clone()), version: pin.version.clone() };
+        Ok(Download { context, info, pin, offset: from, body: chunks })
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.info.size.saturating_sub(self.offset)
+    }
+
+    /// The next bytes as they arrived, without a copy.
+    pub async fn next_arrival(&mut self) -> Result<Option<Bytes>, ReadError> {
+        let mut failures = 0;
+        while self.remaining() > 0 {
+            let error = match self.body.next().await {
+                Some(Ok(bytes)) => {
+                    self.offset += bytes.len() as u64;
+                    if self.remaining() == 0 {
+                        // The end of the body is where its checksum is compared.
+                        self.body.next().await.transpose()?;
+                    }
+                    return Ok(Some(bytes));
+                }
+                Some(Err(error)) => error,
+                None => Error::transient(format!("{} ended at byte {}", self.info.location, self.offset)),
+            };
+            failures += 1;
+            if failures == MAX_FAILURES {
+                return Err(error.into());
+            }
+            self.context.host.sleep(self.context.backoff(failures)).await;
+            self.body = self.context.store.get(&self.info.location, &self.pin, self.offset).await?.chunks;
+        }
+        Ok(None)
+    }
+
+    /// The next bytes, gathered into up to about 1 MiB so that each is worth offloading.
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, ReadError> {
+        let Some(first) = self.next_arrival().await? else { return Ok(None) };
+        if first.len() >= CHUNK_SIZE / 4 || self.remaining() == 0 {
+            return Ok(Some(first));
+        }
+        let mut chunk =
+            Vec::with_capacity((first.len() as u64 + self.remaining()).min(CHUNK_SIZE as u64) as usize);
+        chunk.extend_from_slice(&first);
+        while chunk.len() < CHUNK_SIZE / 2
+            && let Some(bytes) = self.next_arrival().await?
+        {
+            chunk.extend_from_slice(&bytes);
+        }
+        Ok(Some(chunk.into()))
+    }
+
+    /// All that is left. The caller has looked at the size.
+    pub async fn whole(mut self) -> Result<Bytes, ReadError> {
+        let mut all = Vec::with_capacity(self.remaining() as usize);
+        while let Some(bytes) = self.next_arrival().await? {
+            all.extend_from_slice(&bytes);
+        }
+        Ok(all.into())
+    }
+}
+
+/// Reads a document of millrace's own, with its ETag.
+pub async fn read_small(context: &Context, at: &Location) -> Result<Option<(Bytes, String)>> {
+    const MAX_SIZE: u64 = 64 << 20;
+    let read = async {
+        let download = Download::open(context, at, &Pin::default(), 0).await?;
+        if download.info.size > MAX_SIZE {
+            return Err(Error::failed(format!("{at} is too large to be millrace's own")).into());
+        }
+        let etag = download.info.etag.clone();
+        Ok((download.whole().await?, etag))
+    };
+    match read.await {
+        Ok(found) => Ok(Some(found)),
+        Err(ReadError::Missing) => Ok(None),
+        Err(ReadError::Changed) => Err(Error::transient(format!("{at} changed while it was read"))),
+        Err(error) => Err(error.at(at)),
+    }
+}
+
+/// The objects below `prefix`, in key order, a page at a time.
+pub fn list_all<'a>(
+    context: &'a Context,
+    prefix: &'a Location,
+    recursive: bool,
+) -> impl Stream<Item = Result<ObjectInfo>> + 'a {
+    let pages = stream::try_unfold(Some(None::<String>), move |next| async move {
+        let Some(token) = next else { return Ok::<_, Error>(None) };
+        let page = context.store.list(prefix, recursive, token.as_deref()).await?;
+        Ok(Some((stream::iter(page.objects).map(Ok), page.next.map(Some))))
+    });
+    pages.try_flatten()
+}
