@@ -34,7 +34,7 @@ def become(command: Sequence[str], path: Sequence[Path], keep_settings: bool = F
     env = environment.isolated(stack.variables(), keep_settings=keep_settings)
     env["PATH"] = os.pathsep.join([*map(str, path), os.environ["PATH"]])
     try:
-        os.execvpe(command[0], command, env)
+        os.execvpe(command[0], list(command), env)
     except FileNotFoundError:
         raise StackError(f"{command[0]} is missing") from None
 

@@ -12,20 +12,22 @@ def watch_command(port: int) -> list[str]:
 
 
 class WatchApis(Server):
-    """Only its Lambda APIs: it builds nothing, and serves binaries that are started beside it."""
+    """Only its Lambda APIs: it builds nothing, and serves a binary that is started beside it."""
 
     name = "cargo-lambda"
 
+    def __init__(self, folder: Path, function: str) -> None:
+        super().__init__(folder)
+        self.runtime_api = f"{self.endpoint}/.rt/{function}"
+        self._function = function
+
     def prepare(self) -> list[str | Path]:
-        # It insists on a package, even with nothing to build.
+        # It serves only the binaries that a package names.
         (self.folder / "Cargo.toml").write_text(
             '[workspace]\n[package]\nname = "unused"\nedition = "2021"\n'
-            '[[bin]]\nname = "unused"\npath = "unused.rs"\n'
+            f'[[bin]]\nname = "{self._function}"\npath = "unused.rs"\n'
         )
         return [*watch_command(self.port), "--only-lambda-apis"]
 
     def is_ready(self) -> bool:
         return ports.accepts(self.port)
-
-    def runtime_api(self, function: str) -> str:
-        return f"{self.endpoint}/.rt/{function}"

@@ -26,7 +26,7 @@ from support.command import Command
 from support.functions import Functions, Watched
 from support.kafka import Record
 
-ECHO = Path(__file__).with_name("support") / "echo_function.py"
+ECHO = Path(__file__).with_name("support") / "echo-function"
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_moto_serves_glue_on_loopback_only(moto):
 
 
 def test_cargo_lambda_listens_on_loopback_only(tmp_path):
-    with WatchApis(tmp_path) as server:
+    with WatchApis(tmp_path, "echo") as server:
         assert_loopback_only(server)
 
 

@@ -51,8 +51,9 @@ class Watched:
         folder = self._folder / unique("watch")
         log = folder / "function.log"
         # A server each: the request of a function that has ended would take the next event.
-        with ThreadPoolExecutor(1) as pool, WatchApis(folder) as server, log.open("w") as output:
-            variables = function_variables(binary.name, server.runtime_api(binary.name))
+        server = WatchApis(folder, binary.name)
+        with ThreadPoolExecutor(1) as pool, server, log.open("w") as output:
+            variables = function_variables(binary.name, server.runtime_api)
             process = subprocess.Popen(
                 [binary], env=merged(self._env | variables, env), stdout=output, stderr=output
             )
