@@ -24,7 +24,12 @@ def isolated(*layers: Mapping[str, str], keep_settings: bool = False) -> dict[st
     The user's `MILLRACE_*` settings go too, unless `keep_settings`.
     """
     dropped = ("AWS_", "MINIO_") if keep_settings else ("AWS_", "MINIO_", "MILLRACE_")
-    env = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        # AWS_LC_* are build options of the TLS library: without them cargo would rebuild it.
+        if not name.startswith(dropped) or name.startswith("AWS_LC_")
+    }
     env |= AWS | _bypass_proxy()
     env |= {
         "AWS_CONFIG_FILE": os.devnull,

@@ -1,6 +1,7 @@
 """Java, and jars from Maven Central. The user's own JDK and Maven serve if they are recent."""
 
 import functools
+import os
 import re
 import shutil
 import subprocess
@@ -39,7 +40,7 @@ def classpath(name: str, *coordinates: str) -> str:
         command += ["-DincludeScope=runtime", "-DoutputDirectory=jars", "-Dmdep.prependGroupId"]
         # Maven's local repository is not safe for two writers.
         with cache.lock(cache.downloads("maven.lock")):
-            into.run(command, {"JAVA_HOME": str(home())})
+            into.run(command, {"JAVA_HOME": str(home()), **_trust(into)})
 
     return str(cache.installed(name, coordinates, install) / "jars/*")
 
@@ -50,6 +51,16 @@ def _maven() -> str:
         if version and (int(version[1]), int(version[2])) >= (3, 8):
             return own
     return str(conda.environment("maven", MAVEN, OPENJDK) / "bin/mvn")
+
+
+def _trust(into: cache.Installation) -> dict[str, str]:
+    """Has a JDK that we installed obey `SSL_CERT_FILE`, as the other installers do."""
+    bundle = os.environ.get("SSL_CERT_FILE")
+    if not bundle or not home().is_relative_to(cache.root()):
+        return {}
+    into.run([java(), Path(__file__).with_name("TrustStore.java"), bundle, "trusted.jks"])
+    options = os.environ.get("MAVEN_OPTS", "")
+    return {"MAVEN_OPTS": f"-Djavax.net.ssl.trustStore=trusted.jks {options}"}
 
 
 def _output(*command: str) -> str:
