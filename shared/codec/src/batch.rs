@@ -85,7 +85,14 @@ impl Batch {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator {
-        self.entries.iter().map(|entry| Record { batch: self, entry })
+        self.records_from(0)
+    }
+
+    pub fn records_from(
+        &self,
+        first: usize,
+    ) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator {
+        self.entries[first..].iter().map(|entry| Record { batch: self, entry })
     }
 
     /// The values' total length.
@@ -157,6 +164,11 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     pub fn with_capacity(value_bytes: usize) -> BatchBuilder {
         BatchBuilder { values: Vec::with_capacity(value_bytes), batch: Batch::default() }
+    }
+
+    pub fn reserve(&mut self, records: usize, value_bytes: usize) {
+        self.batch.entries.reserve(records);
+        self.values.reserve(value_bytes);
     }
 
     /// Returns the entry, for its timestamp and partition to be set.

@@ -1,1 +1,111 @@
 //! The engine's log on librdkafka, with MSK discovery and sign-in.
+//!
+//! Topic ids, batched producing and many independent reads on one client exist only in
+//! librdkafka's C interface, so most calls go there. Whatever blocks runs on tokio's blocking threads.
+
+mod admin;
+mod client;
+mod cluster;
+mod errors;
+mod native;
+mod producer;
+mod reader;
+
+use std::{cell::RefCell, ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+use futures::stream::LocalBoxStream;
+use millrace_codec::Batch;
+use millrace_engine::{
+    Result,
+    log::{Destination, Fetched, Log, Mark, Producer, Retention, Topic, TopicConfig},
+};
+
+pub use cluster::Cluster;
+
+use crate::{client::Client, producer::Sender};
+
+/// Connects when first used.
+pub struct KafkaLog {
+    cluster: Cluster,
+    /// Serves every read and every administrative request.
+    consumer: Arc<Client>,
+    /// Kept between appends, unless one fails.
+    appender: RefCell<Option<Sender>>,
+}
+
+impl KafkaLog {
+    pub fn new(cluster: Cluster) -> Result<KafkaLog> {
+        let consumer = Client::consumer(&cluster)?;
+        Ok(KafkaLog { cluster, consumer, appender: RefCell::default() })
+    }
+}
+
+#[async_trait(?Send)]
+impl Log for KafkaLog {
+    async fn topic_names(&self) -> Result<Vec<String>> {
+        self.consumer.blocking(admin::topic_names).await
+    }
+
+    async fn describe(&self, names: &[&str]) -> Result<Vec<Option<Topic>>> {
+        let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
+        admin::retrying(&self.consumer, move |client| admin::describe(client, &names)).await
+    }
+
+    async fn config(&self, topic: &str) -> Result<TopicConfig> {
+        let topic = topic.to_owned();
+        admin::retrying(&self.consumer, move |client| admin::config(client, &topic)).await
+    }
+
+    async fn create_topic(&self, name: &str, partitions: i32, retention: Retention) -> Result<()> {
+        let name = name.to_owned();
+        admin::retrying(&self.consumer, move |client| {
+            admin::create_topic(client, &name, partitions, retention)
+        })
+        .await
+    }
+
+    async fn grow_topic(&self, name: &str, partitions: i32) -> Result<()> {
+        let name = name.to_owned();
+        admin::retrying(&self.consumer, move |client| admin::grow_topic(client, &name, partitions)).await
+    }
+
+    async fn offsets(&self, topic: &str, partitions: &[i32], mark: Mark) -> Result<Vec<i64>> {
+        let (topic, partitions) = (topic.to_owned(), partitions.to_vec());
+        admin::retrying(&self.consumer, move |client| admin::offsets(client, &topic, &partitions, mark)).await
+    }
+
+    fn read(&self, topic: &str, ranges: Vec<(i32, Range<i64>)>) -> LocalBoxStream<'_, Result<Fetched>> {
+        reader::read(self.consumer.clone(), topic.to_owned(), ranges)
+    }
+
+    async fn append(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
+        let appender = self.appender.take().map_or_else(|| Sender::plain(&self.cluster), Ok)?;
+        appender.send(to, batch).await?;
+        appender.flush().await?;
+        self.appender.replace(Some(appender));
+        Ok(())
+    }
+
+    async fn producer(&self, transactional_id: &str, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
+        Ok(Box::new(
+            producer::Transactional::start(&self.cluster, transactional_id, max_message_bytes).await?,
+        ))
+    }
+
+    async fn set_group_offsets(&self, group: &str, topic: &str, offsets: &[(i32, i64)]) -> Result<()> {
+        let (group, topic, offsets) = (group.to_owned(), topic.to_owned(), offsets.to_vec());
+        admin::retrying(&self.consumer, move |client| {
+            admin::set_group_offsets(client, &group, &topic, &offsets)
+        })
+        .await
+    }
+
+    async fn group_offsets(&self, group: &str, topic: &str, partitions: &[i32]) -> Result<Vec<Option<i64>>> {
+        let (group, topic, partitions) = (group.to_owned(), topic.to_owned(), partitions.to_vec());
+        admin::retrying(&self.consumer, move |client| {
+            admin::group_offsets(client, &group, &topic, &partitions)
+        })
+        .await
+    }
+}

@@ -1,1 +1,6 @@
 //! The engine's object store on S3, and its catalog on Glue.
+
+mod errors;
+mod store;
+
+pub use store::{S3Store, form_decode};

@@ -1,0 +1,75 @@
+//! Administrative requests. All of them block.
+
+mod offsets;
+mod topics;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use millrace_engine::{ErrorKind, Result};
+use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
+
+pub use offsets::{group_offsets, offsets, set_group_offsets};
+pub use topics::{config, create_topic, describe, grow_topic, topic_names};
+
+use crate::{
+    client::{Client, event_outcome, millis, poll},
+    native::Owned,
+};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough for a new topic to get its leaders, or a dead leader to be replaced.
+const RETRY_FOR: Duration = Duration::from_secs(15);
+
+pub async fn retrying<T: Send + 'static>(
+    client: &Arc<Client>,
+    request: impl Fn(&Client) -> Result<T> + Send + Sync + 'static,
+) -> Result<T> {
+    let request = Arc::new(request);
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(10);
+    loop {
+        let request = request.clone();
+        match client.blocking(move |client| request(client)).await {
+            Err(error) if error.kind == ErrorKind::Transient && started.elapsed() < RETRY_FOR => {
+                tracing::debug!("trying again: {error}");
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_millis(500));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// Sends a request with `send`, given its options and its reply queue, and waits for the reply.
+fn request(
+    client: &Client,
+    operation: Operation,
+    action: &str,
+    send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+) -> Result<Owned<sys::rd_kafka_event_t>> {
+    // SAFETY: new options are ours to free, and a request copies them.
+    let options = unsafe {
+        let options = sys::rd_kafka_AdminOptions_new(client.ptr(), operation);
+        sys::rd_kafka_AdminOptions_set_request_timeout(
+            options,
+            millis(REQUEST_TIMEOUT),
+            std::ptr::null_mut(),
+            0,
+        );
+        Owned::made(options, sys::rd_kafka_AdminOptions_destroy)
+    };
+    let replies = client.new_queue();
+    send(options.ptr(), replies.ptr());
+    loop {
+        let reply = poll(&replies, Duration::from_millis(100));
+        client.check()?;
+        if let Some(reply) = reply {
+            event_outcome(&reply).map_err(|failure| client.explain(&failure, action))?;
+            client.note_answer();
+            return Ok(reply);
+        }
+    }
+}

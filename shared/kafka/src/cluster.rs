@@ -1,0 +1,146 @@
+//! Which brokers to reach, and the librdkafka properties of each kind of client.
+
+use std::time::Duration;
+
+use millrace_engine::{Error, Result};
+use rdkafka::{ClientConfig, config::NativeClientConfig, error::KafkaError};
+
+/// librdkafka waits this long, less a fifth for jitter, before it sends any request again.
+pub(crate) const RETRY_BACKOFF: Duration = Duration::from_millis(200);
+
+/// What the guarantees rest on, under each of its names.
+const RESERVED: &[&str] = &[
+    "acks",
+    "allow.auto.create.topics",
+    "auto.offset.reset",
+    "bootstrap.servers",
+    "delivery.report.only.error",
+    "enable.auto.commit",
+    "auto.commit.enable",
+    "enable.idempotence",
+    "enable.partition.eof",
+    "group.id",
+    "isolation.level",
+    "metadata.broker.list",
+    "partitioner",
+    "request.required.acks",
+    "retry.backoff.max.ms",
+    "retry.backoff.ms",
+    "transactional.id",
+];
+
+const COMMON: &[(&str, &str)] = &[
+    ("client.id", "millrace"),
+    ("allow.auto.create.topics", "false"),
+    ("enable.metrics.push", "false"),
+    ("socket.keepalive.enable", "true"),
+    ("socket.nagle.disable", "true"),
+    ("socket.connection.setup.timeout.ms", "10000"),
+    ("reconnect.backoff.max.ms", "1000"),
+    ("ssl.ca.location", "probe"),
+];
+
+// The queues are small because a record costs librdkafka a few hundred bytes beside its own.
+const CONSUMER: &[(&str, &str)] = &[
+    ("isolation.level", "read_committed"),
+    ("auto.offset.reset", "error"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.commit.enable", "false"),
+    ("enable.partition.eof", "true"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("queued.min.messages", "20000"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("fetch.error.backoff.ms", "100"),
+    // Reads stop at a known end, and other requests queue behind a waiting fetch.
+    ("fetch.wait.max.ms", "2"),
+    ("message.max.bytes", "500000"),
+    ("fetch.max.bytes", "500000"),
+    ("max.partition.fetch.bytes", "500000"),
+    ("receive.message.max.bytes", "134217728"),
+];
+
+const PRODUCER: &[(&str, &str)] = &[
+    ("enable.idempotence", "true"),
+    ("partitioner", "murmur2_random"),
+    ("delivery.report.only.error", "true"),
+    ("compression.codec", "lz4"),
+    ("linger.ms", "20"),
+    ("queue.buffering.max.messages", "24000"),
+];
+
+const QUEUE_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 512 << 10;
+
+/// Holds secrets, so it is not `Debug`.
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) brokers: String,
+    properties: Vec<(String, String)>,
+}
+
+impl Cluster {
+    /// `properties` are the user's, and beat the defaults.
+    pub fn new(brokers: &str, properties: Vec<(String, String)>) -> Result<Cluster> {
+        let reserved = |name: &str| RESERVED.contains(&name.trim_start_matches("topic."));
+        if let Some((name, _)) = properties.iter().find(|(name, _)| reserved(name)) {
+            return Err(Error::usage(format!(
+                "the Kafka property {name} cannot be set: exactly once rests on it"
+            )));
+        }
+        Ok(Cluster { brokers: brokers.to_owned(), properties })
+    }
+
+    pub(crate) fn consumer_config(&self) -> Result<NativeClientConfig> {
+        self.config(CONSUMER.iter().map(|&(name, value)| (name, value.to_owned())))
+    }
+
+    pub(crate) fn producer_config(
+        &self,
+        id: Option<&str>,
+        max_message_bytes: usize,
+    ) -> Result<NativeClientConfig> {
+        let mut own: Vec<_> = PRODUCER.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        own.extend([
+            ("retry.backoff.ms", RETRY_BACKOFF.as_millis().to_string()),
+            ("message.max.bytes", max_message_bytes.clamp(1000, 1_000_000_000).to_string()),
+            ("batch.size", max_message_bytes.min(BATCH_BYTES).to_string()),
+            ("queue.buffering.max.kbytes", (QUEUE_BYTES.max(max_message_bytes) / 1024 + 1).to_string()),
+        ]);
+        own.push(match id {
+            Some(id) => ("transactional.id", id.to_owned()),
+            None => ("message.timeout.ms", "30000".to_owned()),
+        });
+        self.config(own.into_iter())
+    }
+
+    fn config(&self, own: impl Iterator<Item = (&'static str, String)>) -> Result<NativeClientConfig> {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers);
+        let common = COMMON.iter().map(|&(name, value)| (name, value.to_owned()));
+        for (name, value) in common.chain(own) {
+            config.set(name, value);
+        }
+        for (name, value) in &self.properties {
+            config.set(canonical(name), value);
+        }
+        config.create_native_config().map_err(|error| match error {
+            // The error's own text repeats the value, which may be a password.
+            KafkaError::ClientConfig(_, why, name, _) => {
+                Error::usage(format!("the Kafka property {name}: {why}"))
+            }
+            _ => Error::usage("a Kafka property holds a NUL character"),
+        })
+    }
+}
+
+/// Properties are applied in no fixed order, so a user's must replace ours under the same name.
+fn canonical(name: &str) -> &str {
+    match name {
+        "compression.type" => "compression.codec",
+        "queue.buffering.max.ms" => "linger.ms",
+        "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+        "delivery.timeout.ms" => "message.timeout.ms",
+        name => name,
+    }
+}

@@ -1,0 +1,269 @@
+//! Producing in batches, with and without transactions.
+
+use std::{
+    ffi::c_void,
+    ptr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use millrace_codec::{Batch, Entry, Record};
+use millrace_engine::{
+    Error, Result,
+    log::{Committed, Destination, Producer},
+};
+use rdkafka::{
+    bindings::{self as sys, rd_kafka_vtype_t as Field, rd_kafka_vu_s__bindgen_ty_1 as FieldValue},
+    types::RDKafkaErrorCode as Name,
+};
+
+use crate::{
+    Cluster,
+    client::{Client, millis},
+    cluster::RETRY_BACKOFF,
+    errors::{Failure, NO_ERROR},
+};
+
+const TRANSACTION_CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The broker has the last word on the size of what is appended.
+const MAX_APPENDED_BYTES: usize = 4 << 20;
+/// Few enough for their descriptions to stay in the processor's cache.
+const RECORDS_PER_CALL: usize = 1024;
+
+pub struct Sender {
+    client: Arc<Client>,
+}
+
+impl Sender {
+    pub fn plain(cluster: &Cluster) -> Result<Sender> {
+        Ok(Sender { client: Client::producer(cluster, None, MAX_APPENDED_BYTES)? })
+    }
+
+    pub async fn send(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
+        let topic = self.client.topic(to.topic)?;
+        let mut queued = 0;
+        while queued < batch.len() {
+            let (count, outcome) = self.enqueue(topic, to.partition, batch, queued);
+            queued += count;
+            match outcome {
+                Ok(()) => {}
+                Err(failure) if failure.name == Name::QueueFull => {
+                    self.client.check()?;
+                    tokio::time::sleep(Duration::from_millis(2)).await;
+                }
+                Err(failure) => {
+                    return Err(self.client.explain(&failure, &format!("write to the topic {}", to.topic)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues some records from `first` on. Returns how many went in before the first failure.
+    fn enqueue(
+        &self,
+        topic: *mut sys::rd_kafka_topic_t,
+        fallback: i32,
+        batch: &Batch,
+        first: usize,
+    ) -> (usize, Result<(), Failure>) {
+        let mut records = batch.records_from(first).peekable();
+        let Some(&head) = records.peek() else { return (0, Ok(())) };
+        let partition = partition_of(head, fallback);
+        if !is_plain(head) {
+            let outcome = self.enqueue_whole(topic, partition, head);
+            return (outcome.is_ok().into(), outcome);
+        }
+        let alike = |record: &Record| is_plain(*record) && partition_of(*record, fallback) == partition;
+        let mut messages = Vec::with_capacity(records.len().min(RECORDS_PER_CALL));
+        messages.extend(records.take(RECORDS_PER_CALL).take_while(alike).map(message));
+        let count = messages.len() as i32;
+        // SAFETY: the messages point into the batch, and are copied before the call returns.
+        unsafe {
+            sys::rd_kafka_produce_batch(
+                topic,
+                partition,
+                sys::RD_KAFKA_MSG_F_COPY,
+                messages.as_mut_ptr(),
+                count,
+            )
+        };
+        // Once the queue is full librdkafka refuses all the rest, so sending them again keeps the order.
+        match messages.iter().position(|message| message.err != NO_ERROR) {
+            Some(index) => (index, Err(Failure::new(messages[index].err, String::new()))),
+            None => (messages.len(), Ok(())),
+        }
+    }
+
+    /// The slower call, which takes headers and a timestamp.
+    fn enqueue_whole(
+        &self,
+        topic: *mut sys::rd_kafka_topic_t,
+        partition: i32,
+        record: Record,
+    ) -> Result<(), Failure> {
+        let memory = |bytes| {
+            let (ptr, size) = raw(bytes);
+            FieldValue { mem: sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 { ptr, size } }
+        };
+        // librdkafka reads 0 as "now", so the epoch itself becomes the millisecond after it.
+        let timestamp = match record.entry.timestamp {
+            Entry::NO_TIMESTAMP => 0,
+            given => given.max(1),
+        };
+        // SAFETY: each field holds the variant that its type names. All is copied but the headers,
+        // which the producer takes over if, and only if, the call succeeds.
+        unsafe {
+            let headers = sys::rd_kafka_headers_new(record.headers().len());
+            for (name, value) in record.headers() {
+                let (value, length) = raw(value);
+                sys::rd_kafka_header_add(
+                    headers,
+                    name.as_ptr().cast(),
+                    name.len() as isize,
+                    value,
+                    length as isize,
+                );
+            }
+            let fields = [
+                (Field::RD_KAFKA_VTYPE_RKT, FieldValue { rkt: topic }),
+                (Field::RD_KAFKA_VTYPE_PARTITION, FieldValue { i32_: partition }),
+                (Field::RD_KAFKA_VTYPE_MSGFLAGS, FieldValue { i: sys::RD_KAFKA_MSG_F_COPY }),
+                (Field::RD_KAFKA_VTYPE_KEY, memory(record.key())),
+                (Field::RD_KAFKA_VTYPE_VALUE, memory(record.value())),
+                (Field::RD_KAFKA_VTYPE_TIMESTAMP, FieldValue { i64_: timestamp }),
+                (Field::RD_KAFKA_VTYPE_HEADERS, FieldValue { headers }),
+            ]
+            .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
+            Failure::check_owned(sys::rd_kafka_produceva(self.client.ptr(), fields.as_ptr(), fields.len()))
+                .inspect_err(|_| sys::rd_kafka_headers_destroy(headers))
+        }
+    }
+
+    /// Ends by itself, because each record times out.
+    pub async fn flush(&self) -> Result<()> {
+        self.client
+            .blocking(|client| {
+                loop {
+                    // SAFETY: the client is valid.
+                    let drained = unsafe { sys::rd_kafka_flush(client.ptr(), 100) } == NO_ERROR;
+                    client.check()?;
+                    if drained {
+                        client.note_answer();
+                        return Ok(());
+                    }
+                }
+            })
+            .await
+    }
+}
+
+fn is_plain(record: Record) -> bool {
+    record.entry.timestamp == Entry::NO_TIMESTAMP && record.headers().len() == 0
+}
+
+/// [`Entry::ANY_PARTITION`] is also librdkafka's word for "by the key".
+fn partition_of(record: Record, fallback: i32) -> i32 {
+    match record.entry.partition {
+        Entry::ANY_PARTITION if record.key().is_none() => fallback,
+        partition => partition,
+    }
+}
+
+fn raw(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
+    bytes.map_or((ptr::null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
+}
+
+fn message(record: Record) -> sys::rd_kafka_message_t {
+    let ((payload, len), (key, key_len)) = (raw(record.value()), raw(record.key()));
+    let (rkt, _private) = (ptr::null_mut(), ptr::null_mut());
+    sys::rd_kafka_message_t {
+        err: NO_ERROR,
+        rkt,
+        partition: 0,
+        payload,
+        len,
+        key,
+        key_len,
+        offset: 0,
+        _private,
+    }
+}
+
+pub struct Transactional {
+    sender: Sender,
+    id: String,
+    open: bool,
+}
+
+type TransactionCall = unsafe extern "C" fn(*mut sys::rd_kafka_t, i32) -> *mut sys::rd_kafka_error_t;
+
+impl Transactional {
+    pub async fn start(cluster: &Cluster, id: &str, max_message_bytes: usize) -> Result<Transactional> {
+        let sender = Sender { client: Client::producer(cluster, Some(id), max_message_bytes)? };
+        let producer = Transactional { sender, id: id.to_owned(), open: false };
+        // The caller has just read from these brokers, so their being down is no wrong address.
+        producer.sender.client.note_answer();
+        producer.call("start", sys::rd_kafka_init_transactions, TRANSACTION_CALL_TIMEOUT).await?;
+        Ok(producer)
+    }
+
+    /// Returns how long the call took.
+    async fn call(&self, verb: &str, call: TransactionCall, timeout: Duration) -> Result<Duration> {
+        let action = format!("{verb} a transaction as {}", self.id);
+        let timed = move |client: &Client| -> Result<Duration, Error> {
+            let started = Instant::now();
+            // SAFETY: the client is valid, and the error is ours.
+            let outcome = unsafe { Failure::check_owned(call(client.ptr(), millis(timeout))) };
+            outcome.map(|()| started.elapsed()).map_err(|failure| client.explain(&failure, &action))
+        };
+        self.sender.client.blocking(timed).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Producer for Transactional {
+    async fn send(&mut self, to: Destination<'_>, batch: &Batch) -> Result<()> {
+        if !self.open {
+            let client = &self.sender.client;
+            // SAFETY: the client is valid, and the error is ours. The call makes no request.
+            unsafe { Failure::check_owned(sys::rd_kafka_begin_transaction(client.ptr())) }
+                .map_err(|failure| client.explain(&failure, "begin a transaction"))?;
+            self.open = true;
+        }
+        self.sender.send(to, batch).await
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.sender.flush().await
+    }
+
+    async fn commit(&mut self) -> Result<Committed> {
+        if !self.open {
+            return Ok(Committed::Cleanly);
+        }
+        self.flush().await?;
+        let took = self.call("commit", sys::rd_kafka_commit_transaction, TRANSACTION_CALL_TIMEOUT).await?;
+        self.open = false;
+        // librdkafka does not say whether it retried, but it cannot have in less than its backoff.
+        Ok(if took < RETRY_BACKOFF * 3 / 4 { Committed::Cleanly } else { Committed::AfterRetry })
+    }
+
+    async fn abort(self: Box<Self>) {
+        if self.open {
+            // Undelivered records hold the abort up until their reports are served.
+            // SAFETY: the client is valid.
+            unsafe { sys::rd_kafka_purge(self.sender.client.ptr(), sys::RD_KAFKA_PURGE_F_QUEUE) };
+            let abort = std::pin::pin!(self.call("abort", sys::rd_kafka_abort_transaction, ABORT_TIMEOUT));
+            let serve = std::pin::pin!(async {
+                loop {
+                    let _ = self.sender.client.check();
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+            });
+            futures::future::select(abort, serve).await;
+        }
+    }
+}
