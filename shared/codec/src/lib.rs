@@ -2,7 +2,17 @@
 
 mod batch;
 pub mod compress;
+mod edges;
+pub mod envelope;
+pub mod json;
+mod read;
+mod reading;
 pub mod sequencefile;
+pub mod sniff;
 
 pub use batch::{Batch, BatchBuilder, Entry, Record, Span};
 pub use compress::{Codec, Compression};
+pub use edges::csv;
+pub use json::{Field, FieldPath};
+pub use read::{Fault, MAX_RECORD_SIZE, Piece, Position, Reader, Reject, Step};
+pub use reading::{Format, Reading};

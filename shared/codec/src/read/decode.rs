@@ -1,0 +1,223 @@
+//! Makes a record, or a reject, of the text between two edges.
+
+use bytes::Bytes;
+
+use super::{Fault, PIECE_BYTES, PIECE_RECORDS, Position, Reject, table::Table, walk::Ending};
+use crate::{Batch, Entry, Field, FieldPath, Reading, Span, edges::Layout, envelope, json, json::Members};
+
+/// A piece in the making.
+#[derive(Default)]
+pub struct Draft {
+    pub batch: Batch,
+    /// The values, in formats where they are not slices of the text.
+    pub made: Vec<u8>,
+    rejects: Vec<Reject>,
+    values_are_made: bool,
+}
+
+impl Draft {
+    pub fn is_empty(&self) -> bool {
+        self.batch.is_empty() && self.rejects.is_empty()
+    }
+
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.batch.len() + self.rejects.len() >= PIECE_RECORDS
+            || self.made.len() + self.batch.extra.len() >= PIECE_BYTES
+    }
+
+    pub fn finish(mut self, text: Bytes) -> (Batch, Vec<Reject>) {
+        if self.values_are_made {
+            self.made.shrink_to_fit();
+            self.batch.data = self.made.into();
+        } else if !self.batch.is_empty() {
+            self.batch.data = text;
+        }
+        (self.batch, self.rejects)
+    }
+
+    /// Adds the record whose value is what `made` has gained since `start`.
+    #[inline]
+    pub fn push_made(&mut self, start: usize, number: u64) {
+        self.batch.entries.push(Entry::new(Span::new(start, self.made.len()), number));
+    }
+}
+
+/// Why a record is not delivered.
+pub enum Refusal {
+    /// Completes "the record …".
+    Flaw(String),
+    TooLarge(u64),
+    NotText,
+    Fault(Fault),
+}
+
+enum Kind {
+    Line,
+    Json,
+    LogEvent { head: Bytes, opening: Vec<u8> },
+    Row(Table),
+    Envelope,
+}
+
+pub struct Decoder {
+    kind: Kind,
+    key: Option<FieldPath>,
+    limit: usize,
+    encoding: Option<String>,
+}
+
+impl Decoder {
+    pub fn new(position: &Position, reading: &Reading, limit: usize) -> Result<Decoder, Fault> {
+        let kind = match position.layout {
+            Layout::Lines | Layout::Digest => Kind::Line,
+            Layout::Values | Layout::Array | Layout::Cloudtrail => Kind::Json,
+            Layout::Cloudwatch => Kind::LogEvent { head: Bytes::new(), opening: Vec::new() },
+            Layout::Rows(dialect) => Kind::Row(Table::new(dialect, &position.head, reading)?),
+            Layout::Envelopes => Kind::Envelope,
+        };
+        let key = reading.key.as_deref().filter(|_| !matches!(kind, Kind::Row(_))).map(FieldPath::new);
+        Ok(Decoder { kind, key, limit, encoding: position.encoding.clone() })
+    }
+
+    /// The longest text that can make a record within the limit.
+    pub fn longest_source(&self) -> usize {
+        match self.kind {
+            Kind::Envelope => envelope::longest(self.limit),
+            _ => self.limit,
+        }
+    }
+
+    #[inline]
+    pub fn add(
+        &mut self,
+        text: &[u8],
+        ending: &Ending,
+        position: &Position,
+        draft: &mut Draft,
+    ) -> Result<(), Fault> {
+        self.attempt(position.records, ending.offset, draft, |decoder, draft| {
+            if let Some(flaw) = ending.flaw {
+                return Err(Refusal::Flaw(flaw.into()));
+            }
+            if ending.length > decoder.longest_source() as u64 {
+                return Err(Refusal::TooLarge(ending.length));
+            }
+            decoder.decode(text, ending, position, draft)?;
+            decoder.complete(text, draft)
+        })
+    }
+
+    /// Runs `add`, and puts a reject in the place of what it has added if it refuses.
+    #[inline]
+    fn attempt(
+        &mut self,
+        record: u64,
+        offset: u64,
+        draft: &mut Draft,
+        add: impl FnOnce(&mut Decoder, &mut Draft) -> Result<(), Refusal>,
+    ) -> Result<(), Fault> {
+        draft.values_are_made = !matches!(self.kind, Kind::Line | Kind::Json);
+        let Draft { batch, made, .. } = &*draft;
+        let before = (batch.entries.len(), batch.extra.len(), batch.headers.len(), made.len());
+        let Err(refusal) = add(self, draft) else { return Ok(()) };
+        draft.batch.entries.truncate(before.0);
+        draft.batch.extra.truncate(before.1);
+        draft.batch.headers.truncate(before.2);
+        draft.made.truncate(before.3);
+        draft.rejects.push(Reject { record, offset, reason: self.reason(refusal)? });
+        Ok(())
+    }
+
+    #[cold]
+    fn reason(&self, refusal: Refusal) -> Result<String, Fault> {
+        Ok(match (refusal, &self.encoding) {
+            (Refusal::Flaw(flaw), _) => format!("the record {flaw}"),
+            (Refusal::TooLarge(size), _) => {
+                format!("the record is too large: {size} bytes, where --max-record-size is {}", self.limit)
+            }
+            (Refusal::NotText, None) => {
+                "the record is not UTF-8; name its encoding with --encoding, such as windows-1252".into()
+            }
+            (Refusal::NotText, Some(name)) => format!("the record is not valid {name}; see --encoding"),
+            (Refusal::Fault(fault), _) => return Err(fault),
+        })
+    }
+
+    #[inline]
+    fn decode(
+        &mut self,
+        text: &[u8],
+        ending: &Ending,
+        position: &Position,
+        draft: &mut Draft,
+    ) -> Result<(), Refusal> {
+        let (source, number) = (&text[ending.range.clone()], position.records);
+        let any_bytes = matches!(self.kind, Kind::Line) && self.encoding.is_none();
+        if !any_bytes && !source.is_ascii() && simdutf8::basic::from_utf8(source).is_err() {
+            return Err(Refusal::NotText);
+        }
+        match &mut self.kind {
+            Kind::Line | Kind::Json => {
+                draft.batch.entries.push(Entry::new(Span::new(ending.range.start, ending.range.end), number));
+            }
+            Kind::Row(table) => table.add(source, number, self.limit, draft)?,
+            Kind::Envelope => envelope::read(source, number, draft)?,
+            Kind::LogEvent { head, opening } => {
+                if head.as_ptr() != position.head.as_ptr() {
+                    *opening = log_event_opening(&position.head).ok_or(Refusal::NotText)?;
+                    *head = position.head.clone();
+                }
+                let [b'{', members @ ..] = source else {
+                    return Err(Refusal::Flaw("is not a log event".into()));
+                };
+                let start = draft.made.len();
+                draft.made.extend_from_slice(opening);
+                if opening.len() > 1 && members[json::skip_space(members, 0)] != b'}' {
+                    draft.made.push(b',');
+                }
+                draft.made.extend_from_slice(members);
+                draft.push_made(start, number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets the key of the record added last, and checks its size.
+    #[inline]
+    fn complete(&self, text: &[u8], draft: &mut Draft) -> Result<(), Refusal> {
+        let batch = &mut draft.batch;
+        let index = batch.len() - 1;
+        let value = batch.entries[index].value.of(if draft.values_are_made { &draft.made } else { text });
+        let value = value.unwrap_or_default();
+        if let Some(path) = &self.key {
+            match path.find(value) {
+                Some(Field::Nested(written)) => batch.set_key(index, Some(written)),
+                Some(field) => batch.set_key(index, field.text()),
+                None => {}
+            }
+            // The key now decides, in the place of an envelope's partition.
+            batch.entries[index].partition = Entry::ANY_PARTITION;
+        }
+        let entry = &batch.entries[index];
+        let length = |span: Span| span.of(&batch.extra).map_or(0, <[u8]>::len);
+        let headers = entry.headers.of(&batch.headers).unwrap_or_default().iter();
+        let size = value.len()
+            + length(entry.key)
+            + headers.map(|&(name, value)| length(name) + length(value)).sum::<usize>();
+        if size > self.limit { Err(Refusal::TooLarge(size as u64)) } else { Ok(()) }
+    }
+}
+
+/// The start of each of a delivery's records: `{"owner":…,"logGroup":…,"logStream":…`.
+fn log_event_opening(head: &[u8]) -> Option<Vec<u8>> {
+    let delivery = [head, b"}"].concat();
+    let mut opening = vec![b'{'];
+    for (name, value) in Members::of(&delivery) {
+        if matches!(name, b"owner" | b"logGroup" | b"logStream") {
+            let lead: &[u8] = if opening.len() > 1 { b",\"" } else { b"\"" };
+            [lead, name, b"\":", value].iter().for_each(|part| opening.extend_from_slice(part));
+        }
+    }
+    str::from_utf8(&opening).is_ok().then_some(opening)
+}
