@@ -95,6 +95,11 @@ impl Batch {
         self.entries[first..].iter().map(|entry| Record { batch: self, entry })
     }
 
+    #[inline]
+    pub fn record(&self, index: usize) -> Record<'_> {
+        Record { batch: self, entry: &self.entries[index] }
+    }
+
     /// The values' total length.
     pub fn value_bytes(&self) -> u64 {
         self.iter().map(|record| record.value().map_or(0, <[u8]>::len) as u64).sum()

@@ -9,7 +9,7 @@ use std::{
 
 use futures::{channel::oneshot, future::LocalBoxFuture};
 
-use crate::{Error, Report, Result, log::Log, store::Store};
+use crate::{Error, Report, Result, log::Log, roll::Catalog, store::Store};
 
 /// The clock, the randomness and the processors of the machine that a job runs on.
 pub trait Host {
@@ -38,6 +38,7 @@ pub struct Context {
     pub store: Rc<dyn Store>,
     pub host: Rc<dyn Host>,
     pub deadline: Option<Deadline>,
+    pub catalog: Option<Rc<dyn Catalog>>,
     log: Option<Rc<dyn Log>>,
     stopping: Cell<bool>,
     report: RefCell<Report>,
@@ -50,6 +51,7 @@ impl Context {
             store,
             host,
             deadline: None,
+            catalog: None,
             log,
             stopping: Cell::default(),
             report: RefCell::default(),

@@ -5,6 +5,7 @@
 
 pub mod commit;
 pub mod log;
+pub mod roll;
 pub mod store;
 
 mod context;

@@ -142,11 +142,14 @@ impl Template {
 
     /// The names, in lower case, of the folders of the form `name=…`.
     pub fn partition_names(&self) -> Vec<String> {
-        let name = |folder: &Segment| match folder.first()? {
-            Part::Text(text) => Some(text.split_once('=')?.0.to_lowercase()),
-            _ => None,
-        };
-        self.parsed.folders.iter().filter_map(name).collect()
+        self.parsed.folders.iter().filter_map(partition_name).map(str::to_lowercase).collect()
+    }
+
+    /// Whether, for one topic, a folder of another form varies above one of the form `name=…`.
+    pub fn varies_above_partitions(&self) -> bool {
+        let folders = self.parsed.folders.iter().rev().skip_while(|folder| partition_name(folder).is_none());
+        let mut others = folders.filter(|folder| partition_name(folder).is_none()).flatten();
+        others.any(|part| !matches!(part, Part::Text(_)) && !self.is_field(part, &Field::Topic))
     }
 
     /// `values` go with [`Template::fields`]. One that is empty, or absent, is a missing value.
@@ -309,6 +312,11 @@ impl fmt::Display for Template {
 
 fn escapes(segment: &Segment) -> impl Iterator<Item = Escape> {
     segment.iter().filter_map(|part| if let Part::Time(escape) = part { Some(*escape) } else { None })
+}
+
+fn partition_name(folder: &Segment) -> Option<&str> {
+    let Part::Text(text) = folder.first()? else { return None };
+    text.split_once('=').map(|(name, _)| name)
 }
 
 fn write_part(part: &Part, time: &Reading, values: &[&[u8]], path: &mut String) {

@@ -1,0 +1,97 @@
+//! roll's part of `millrace status`.
+
+use futures::TryStreamExt;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    faults::{self, Fault},
+    state::{Job, Progress},
+};
+use crate::{
+    Context, Location, Result,
+    log::{Mark, Topic},
+    store::list_all,
+};
+
+const MAX_FOLDERS_LISTED: usize = 100;
+
+/// One archive of a topic.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub name: String,
+    pub to: Option<String>,
+    /// The offsets between the saved position and the end of the log.
+    pub backlog: u64,
+    /// The partition that has waited longest was rolled then.
+    pub last_roll: Option<Timestamp>,
+    /// Each window that ended by then has its `_SUCCESS`, unless it is among `incomplete`.
+    pub complete_until: Option<Timestamp>,
+    /// The newest folder that is complete, where it depends on no field.
+    pub last_complete: Option<Location>,
+    /// The oldest of the folders that have records and no `_SUCCESS`.
+    pub incomplete: Vec<String>,
+    /// Committed, and not known to be visible. The next run publishes them.
+    pub unpublished_objects: usize,
+    /// Why the job is stopped, and the command that goes on from there.
+    pub stopped: Option<String>,
+}
+
+/// Every archive of the topic that has its state in this folder. It changes nothing.
+pub async fn status(context: &Context, folder: &Location, topic: &str) -> Result<Vec<Status>> {
+    let states: Vec<_> = list_all(context, &Job::folder(folder, topic), false).try_collect().await?;
+    let names = states.iter().filter_map(|state| state.location.name().strip_suffix(".json"));
+    let mut archives = Vec::new();
+    for name in names {
+        let job = Job::new(folder.clone(), topic, Some(name));
+        let state = job.open(context).await?;
+        let Some(progress) = state.progress() else { continue };
+        let (backlog, fault) =
+            against_log(context, &faults::describe(context, topic).await?, progress).await?;
+        archives.push(Status {
+            backlog,
+            unpublished_objects: state.pending().map_or(0, |pending| pending.uploads.len()),
+            stopped: fault.map(|fault| fault.stop(&job).message),
+            ..summarize(&job, progress)
+        });
+    }
+    Ok(archives)
+}
+
+async fn against_log(context: &Context, topic: &Topic, progress: &Progress) -> Result<(u64, Option<Fault>)> {
+    let partitions = topic.all_partitions();
+    let ends = context.log()?.offsets(&topic.name, &partitions, Mark::End).await?;
+    let waiting =
+        partitions.iter().zip(&ends).map(|(&at, end)| (end - progress.position(at).next).max(0) as u64);
+    Ok((waiting.sum(), faults::against_log(context, topic, progress, &partitions, &ends).await?))
+}
+
+fn summarize(job: &Job, progress: &Progress) -> Status {
+    let time = |time: i64| Timestamp::from_millisecond(time).ok();
+    let template =
+        progress.layout.as_ref().and_then(|layout| layout.check().ok()).map(|recipe| recipe.template);
+    // Until a window ends after the first run, `marked_until` is the time of that run.
+    let last = template.as_ref().and_then(|template| {
+        let window =
+            template.window(progress.marked_until - 1).filter(|last| last.end == progress.marked_until)?;
+        Some((
+            window.end,
+            template.time_folder(window, &job.topic).map(|key| Location::new(template.bucket(), key)),
+        ))
+    });
+    let mut incomplete: Vec<_> = progress.unmarked.iter().collect();
+    incomplete.sort_by_key(|(_, end)| **end);
+    Status {
+        name: job.name.clone(),
+        to: progress.layout.as_ref().map(|layout| layout.to.clone()),
+        last_roll: progress.partitions.iter().map(|position| position.rolled).min().flatten().and_then(time),
+        complete_until: last.as_ref().and_then(|(end, _)| time(*end)),
+        last_complete: last.and_then(|(_, folder)| folder),
+        incomplete: incomplete
+            .into_iter()
+            .take(MAX_FOLDERS_LISTED)
+            .map(|(folder, _)| folder.clone())
+            .collect(),
+        ..Status::default()
+    }
+}
