@@ -14,5 +14,5 @@ pub use batch::{Batch, BatchBuilder, Entry, Record, Span};
 pub use compress::{Codec, Compression};
 pub use edges::csv;
 pub use json::{Field, FieldPath};
-pub use read::{Fault, MAX_RECORD_SIZE, Piece, Position, Reader, Reject, Step};
+pub use read::{Cut, CutAt, Cutter, Fault, MAX_RECORD_SIZE, Piece, Position, Reader, Reject, Step};
 pub use reading::{Format, Reading};

@@ -1,7 +1,7 @@
 //! Tells what an object is from its name and its first bytes.
 
 use crate::{
-    Format,
+    Codec, Format,
     json::{Field, FieldPath, Members, Skipper, skip_space},
 };
 
@@ -13,20 +13,13 @@ pub const HEAD: usize = 16 << 10;
 /// How much of an object's text [`is_one_array`] looks at.
 pub const ARRAY_HEAD: usize = 1 << 20;
 
-/// A compression that millrace reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Packing {
-    Gzip,
-    Zstd,
-}
-
 /// Needs the first four bytes.
-pub fn packing(head: &[u8]) -> Option<Packing> {
+pub fn codec(head: &[u8]) -> Codec {
     match head {
-        [0x1F, 0x8B, ..] => Some(Packing::Gzip),
+        [0x1F, 0x8B, ..] => Codec::Gzip,
         // The second is a skippable frame, which pzstd begins with.
-        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Packing::Zstd),
-        _ => None,
+        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Codec::Zstd,
+        _ => Codec::None,
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod csv;
 mod elements;
+pub(crate) mod frames;
 mod lines;
 mod values;
 
@@ -26,6 +27,7 @@ pub(crate) enum Layout {
     Cloudtrail,
     Cloudwatch,
     Rows(csv::Dialect),
+    Sequencefile,
     /// A CloudTrail digest, which holds no records.
     Digest,
 }
@@ -40,6 +42,7 @@ impl Layout {
             Layout::Cloudwatch => Format::Cloudwatch,
             Layout::Rows(dialect) if dialect.delimiter == b'\t' => Format::Tsv,
             Layout::Rows(_) => Format::Csv,
+            Layout::Sequencefile => Format::Sequencefile,
         }
     }
 }
@@ -79,21 +82,23 @@ pub(crate) enum Scanner {
     Values(values::Values),
     Elements(elements::Elements),
     Rows(csv::Rows),
+    Frames(frames::Frames),
     Nothing,
 }
 
 impl Scanner {
     /// A scanner for the text from `position` on.
-    pub fn at(position: &Position) -> Scanner {
-        match position.layout {
+    pub fn at(position: &Position) -> Result<Scanner, Fault> {
+        Ok(match position.layout {
             Layout::Lines | Layout::Envelopes => Scanner::Lines(lines::Lines::default()),
             Layout::Values => Scanner::Values(values::Values::new(position.backtrack)),
             Layout::Array | Layout::Cloudtrail | Layout::Cloudwatch => {
                 Scanner::Elements(elements::Elements::at(position))
             }
             Layout::Rows(dialect) => Scanner::Rows(csv::Rows::new(dialect.delimiter)),
+            Layout::Sequencefile => Scanner::Frames(frames::Frames::at(position)?),
             Layout::Digest => Scanner::Nothing,
-        }
+        })
     }
 
     #[inline]
@@ -103,14 +108,16 @@ impl Scanner {
             Scanner::Values(values) => values.next(input),
             Scanner::Elements(elements) => return elements.next(input),
             Scanner::Rows(rows) => rows.next(input),
+            Scanner::Frames(frames) => return frames.next(input),
             Scanner::Nothing if input.text.is_empty() => Edge::Dry,
             Scanner::Nothing => Edge::Gap(input.text.len()),
         })
     }
 
-    /// After a record, notes what a new scanner would have to know to go on from there.
+    /// After a record or a block, counts it, and notes what a new scanner would have to know to go on from there.
     #[inline]
-    pub fn save(&mut self, position: &mut Position) {
+    pub fn save(&self, position: &mut Position) {
+        position.records += if let Scanner::Frames(frames) = self { frames.records } else { 1 };
         match self {
             Scanner::Values(values) => position.backtrack = values.backtrack,
             Scanner::Elements(elements) if elements.head.as_ptr() != position.head.as_ptr() => {

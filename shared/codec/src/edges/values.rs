@@ -15,6 +15,7 @@ use crate::{
 const MAX_BACKTRACK: u64 = 4 << 20;
 /// How far past a value, or a line break, to look for what follows.
 const PEEK: usize = 256;
+const PEEK_VALUES: usize = 4;
 
 /// Keeps going back linear: text that two values have failed in is read a line at a time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,7 +65,7 @@ impl Values {
             self.validated = input.offset + at as u64;
             match verdict {
                 Verdict::Whole => self.phase = Phase::Ended,
-                Verdict::Flawed(flaw) => self.fail(flaw),
+                Verdict::Flawed(flaw) => self.phase = Phase::Flawed(flaw),
                 Verdict::Unfinished => return self.let_go(input),
             }
         }
@@ -73,7 +74,7 @@ impl Values {
             match sequel(&input.text[length..], input.eof, self.bare) {
                 Sequel::Unknown => return Edge::Dry,
                 Sequel::Fine(line_break) => return self.record(length, length + line_break, None),
-                Sequel::Junk => self.fail("is not valid JSON"),
+                Sequel::Junk => self.phase = Phase::Flawed("is not valid JSON"),
             }
         }
         let Phase::Flawed(flaw) = self.phase else { unreachable!("every other phase has returned") };
@@ -134,10 +135,6 @@ impl Values {
         input.unfinished((certain - input.offset) as usize)
     }
 
-    fn fail(&mut self, flaw: &'static str) {
-        self.phase = Phase::Flawed(flaw);
-    }
-
     #[inline]
     fn record(&mut self, length: usize, next: usize, flaw: Option<&'static str>) -> Edge {
         (self.phase, self.indent) = (Phase::Between, 0);
@@ -176,7 +173,10 @@ fn sequel(rest: &[u8], eof: bool, bare: bool) -> Sequel {
 
 fn rest_of_line_is_values(text: &[u8], eof: bool) -> bool {
     let mut at = 0;
-    while !matches!(text.get(at), None | Some(b'\r' | b'\n')) {
+    for _ in 0..PEEK_VALUES {
+        if matches!(text.get(at), None | Some(b'\r' | b'\n')) {
+            break;
+        }
         match Validator::default().run(text, at, eof) {
             (_, Verdict::Unfinished) => return true,
             (_, Verdict::Flawed(_)) => return false,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Fault, PIECE_BYTES, PIECE_RECORDS, Position, Reject, table::Table, walk::Ending};
+use super::{Fault, PIECE_BYTES, PIECE_RECORDS, Position, Reject, pairs::Pairs, table::Table, walk::Ending};
 use crate::{Batch, Entry, Field, FieldPath, Reading, Span, edges::Layout, envelope, json, json::Members};
 
 /// A piece in the making.
@@ -57,6 +57,7 @@ enum Kind {
     Json,
     LogEvent { head: Bytes, opening: Vec<u8> },
     Row(Table),
+    Pair(Pairs),
     Envelope,
 }
 
@@ -75,6 +76,7 @@ impl Decoder {
             Layout::Cloudwatch => Kind::LogEvent { head: Bytes::new(), opening: Vec::new() },
             Layout::Rows(dialect) => Kind::Row(Table::new(dialect, &position.head, reading)?),
             Layout::Envelopes => Kind::Envelope,
+            Layout::Sequencefile => Kind::Pair(Pairs::new(&position.head)?),
         };
         let key = reading.key.as_deref().filter(|_| !matches!(kind, Kind::Row(_))).map(FieldPath::new);
         Ok(Decoder { kind, key, limit, encoding: position.encoding.clone() })
@@ -82,8 +84,9 @@ impl Decoder {
 
     /// The longest text that can make a record within the limit.
     pub fn longest_source(&self) -> usize {
-        match self.kind {
+        match &self.kind {
             Kind::Envelope => envelope::longest(self.limit),
+            Kind::Pair(pairs) => pairs.longest_frame(self.limit),
             _ => self.limit,
         }
     }
@@ -105,6 +108,27 @@ impl Decoder {
             }
             decoder.decode(text, ending, position, draft)?;
             decoder.complete(text, draft)
+        })
+    }
+
+    /// Whether this is a block of records, which are then taken with [`Decoder::add_from_block`].
+    #[inline]
+    pub fn open_block(&mut self, text: &[u8], ending: &Ending) -> Result<bool, Fault> {
+        let held = ending.length <= self.longest_source() as u64;
+        match &mut self.kind {
+            Kind::Pair(pairs) if pairs.has_blocks() => {
+                pairs.open_block(held.then(|| &text[ending.range.clone()])).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Adds the record after `place`.
+    pub fn add_from_block(&mut self, place: &Position, last: bool, draft: &mut Draft) -> Result<(), Fault> {
+        self.attempt(place.records + 1, place.offset, draft, |decoder, draft| {
+            let Kind::Pair(pairs) = &mut decoder.kind else { unreachable!("only SequenceFiles have blocks") };
+            pairs.add_from_block(place.records + 1, last, draft)?;
+            decoder.complete(&[], draft)
         })
     }
 
@@ -153,7 +177,7 @@ impl Decoder {
         draft: &mut Draft,
     ) -> Result<(), Refusal> {
         let (source, number) = (&text[ending.range.clone()], position.records);
-        let any_bytes = matches!(self.kind, Kind::Line) && self.encoding.is_none();
+        let any_bytes = matches!(self.kind, Kind::Line | Kind::Pair(_)) && self.encoding.is_none();
         if !any_bytes && !source.is_ascii() && simdutf8::basic::from_utf8(source).is_err() {
             return Err(Refusal::NotText);
         }
@@ -162,6 +186,7 @@ impl Decoder {
                 draft.batch.entries.push(Entry::new(Span::new(ending.range.start, ending.range.end), number));
             }
             Kind::Row(table) => table.add(source, number, self.limit, draft)?,
+            Kind::Pair(pairs) => pairs.add_record(source, number, self.limit, draft)?,
             Kind::Envelope => envelope::read(source, number, draft)?,
             Kind::LogEvent { head, opening } => {
                 if head.as_ptr() != position.head.as_ptr() {
@@ -194,7 +219,7 @@ impl Decoder {
             match path.find(value) {
                 Some(Field::Nested(written)) => batch.set_key(index, Some(written)),
                 Some(field) => batch.set_key(index, field.text()),
-                None => {}
+                None => batch.set_key(index, None),
             }
             // The key now decides, in the place of an envelope's partition.
             batch.entries[index].partition = Entry::ANY_PARTITION;

@@ -5,7 +5,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
 use super::{Fault, source::Pipe};
-use crate::sniff::Packing;
+use crate::Codec;
 
 /// 32 MiB, which covers zstd's levels up to 20.
 pub const ZSTD_WINDOW_LOG: u32 = 25;
@@ -30,10 +30,10 @@ pub struct Inflater {
 }
 
 impl Inflater {
-    pub fn new(packing: Packing) -> Result<Inflater, Fault> {
-        let engine = match packing {
-            Packing::Gzip => Engine::Gzip(Decompress::new_gzip(15)),
-            Packing::Zstd => {
+    pub fn new(codec: Codec) -> Result<Inflater, Fault> {
+        let engine = match codec {
+            Codec::Gzip => Engine::Gzip(Decompress::new_gzip(15)),
+            _ => {
                 let mut decoder = Decoder::new().map_err(zstd_fault)?;
                 decoder.set_parameter(DParameter::WindowLogMax(ZSTD_WINDOW_LOG)).map_err(zstd_fault)?;
                 Engine::Zstd(decoder)
@@ -42,10 +42,10 @@ impl Inflater {
         Ok(Inflater { engine, between: false, backed_up: false, done: false, fault: None })
     }
 
-    pub fn packing(&self) -> Packing {
+    pub fn codec(&self) -> Codec {
         match self.engine {
-            Engine::Gzip(_) => Packing::Gzip,
-            Engine::Zstd(_) => Packing::Zstd,
+            Engine::Gzip(_) => Codec::Gzip,
+            Engine::Zstd(_) => Codec::Zstd,
         }
     }
 
@@ -83,7 +83,7 @@ impl Inflater {
         self.backed_up &= !(self.between && input.bytes.is_empty());
         if input.is_spent() && !self.backed_up {
             if !self.between {
-                let name = if self.packing() == Packing::Gzip { "gzip" } else { "zstd" };
+                let name = if self.codec() == Codec::Gzip { "gzip" } else { "zstd" };
                 return Err(Fault::new(format!("the {name} data is cut short")));
             }
             self.done = true;

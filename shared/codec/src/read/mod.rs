@@ -1,14 +1,19 @@
 //! Reads an object's records from its bytes, as they arrive.
 
+mod cut;
 pub(crate) mod decode;
 mod inflate;
+mod pairs;
 mod position;
 mod source;
 mod table;
+#[cfg(test)]
+pub(crate) mod tests;
 mod walk;
 mod window;
 
 use bytes::Bytes;
+pub use cut::{Cut, CutAt, Cutter};
 use decode::{Decoder, Draft};
 pub use position::Position;
 use source::Convert;
@@ -65,6 +70,9 @@ pub struct Reader {
     max_record_size: usize,
     /// Once the layout is known.
     decoder: Option<Decoder>,
+    /// The place inside the SequenceFile block that the walk has just passed, until it is all read.
+    in_block: Option<Position>,
+    resumed: Position,
     /// Reported after the records that came before it, and from then on.
     fault: Option<Fault>,
 }
@@ -77,7 +85,14 @@ impl Reader {
         resume: Option<&Position>,
     ) -> Result<Reader, Fault> {
         let walk = Walk::new(key_name, reading, Convert::All, resume)?;
-        Ok(Reader { walk, max_record_size: max_record_size.min(MAX_RECORD_SIZE), decoder: None, fault: None })
+        Ok(Reader {
+            walk,
+            max_record_size: max_record_size.min(MAX_RECORD_SIZE),
+            decoder: None,
+            in_block: None,
+            resumed: resume.cloned().unwrap_or_default(),
+            fault: None,
+        })
     }
 
     /// The stored byte to begin feeding from. It is always inside the object.
@@ -114,7 +129,9 @@ impl Reader {
             return Ok(step);
         }
         let (batch, rejects) = draft.finish(self.walk.take());
-        Ok(Step::Piece(Piece { batch, rejects, position: self.walk.position.clone() }))
+        let reached = self.in_block.as_ref().unwrap_or(&self.walk.position);
+        let position = if reached.records > self.resumed.records { reached } else { &self.resumed };
+        Ok(Step::Piece(Piece { batch, rejects, position: position.clone() }))
     }
 
     /// Returns the step to report if `draft` stays empty; `None` if there is only more to do.
@@ -128,11 +145,38 @@ impl Reader {
                 self.decoder = Some(decoder);
             }
             while let Some(decoder) = &mut self.decoder {
+                if let Some(place) = &mut self.in_block {
+                    let last = place.records + 1 == walk.position.records;
+                    if place.records < self.resumed.records {
+                        decoder.add_from_block(place, last, &mut Draft::default())?;
+                    } else {
+                        decoder.add_from_block(place, last, draft)?;
+                    }
+                    (place.records, place.within) = (place.records + 1, place.within + 1);
+                    self.in_block.take_if(|_| last);
+                    if draft.is_full() {
+                        return Ok(None);
+                    }
+                    continue;
+                }
+                let records = walk.position.records;
                 match walk.next()? {
                     Found::Dry => break,
                     Found::End => return Ok(Some(Step::End)),
                     Found::Gap(_) | Found::Part(_) => {}
-                    Found::Record(ending) => decoder.add(walk.text(), &ending, &walk.position, draft)?,
+                    Found::Record(ending) => {
+                        let before = |walk: &Walk| Position {
+                            records,
+                            offset: ending.offset,
+                            ..walk.position.clone()
+                        };
+                        match decoder.open_block(walk.text(), &ending) {
+                            Ok(true) => self.in_block = Some(before(walk)),
+                            other => other
+                                .and_then(|_| decoder.add(walk.text(), &ending, &walk.position, draft))
+                                .inspect_err(|_| walk.position = before(walk))?,
+                        }
+                    }
                 }
                 if walk.passed() >= PIECE_BYTES || draft.is_full() {
                     return Ok(None);

@@ -4,11 +4,11 @@ use bytes::{Buf, Bytes, BytesMut};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 use super::{Fault, inflate::Inflater};
-use crate::sniff::{self, Packing};
+use crate::{Codec, sniff};
 
 /// The most that one call hands on.
 const SLICE: usize = 2 << 20;
-const MAX_PACKINGS: usize = 2;
+const MAX_LAYERS: usize = 2;
 const SNIFFED: usize = 512;
 
 /// Bytes waiting for the next stage.
@@ -83,8 +83,8 @@ impl Source {
         self.layers.first_mut().map_or(&mut self.plain, |(pipe, _)| pipe)
     }
 
-    pub fn packing(&self) -> Option<Packing> {
-        self.layers.first().map(|(_, inflater)| inflater.packing())
+    pub fn codec(&self) -> Codec {
+        self.layers.first().map_or(Codec::None, |(_, inflater)| inflater.codec())
     }
 
     pub fn converted_from(&self) -> Option<&'static Encoding> {
@@ -133,11 +133,11 @@ impl Source {
 
     fn sniff(&mut self) -> Result<(), Fault> {
         let head = &self.plain.bytes[..];
-        if let Some(packing) = sniff::packing(head) {
-            if self.layers.len() == MAX_PACKINGS {
+        if let codec @ (Codec::Gzip | Codec::Zstd) = sniff::codec(head) {
+            if self.layers.len() == MAX_LAYERS {
                 return Err(Fault::new("the object is compressed more than twice over"));
             }
-            self.layers.push((std::mem::take(&mut self.plain), Inflater::new(packing)?));
+            self.layers.push((std::mem::take(&mut self.plain), Inflater::new(codec)?));
             return Ok(());
         }
         if let Some(name) = sniff::foreign(head) {

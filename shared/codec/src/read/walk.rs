@@ -10,8 +10,8 @@ use super::{
     window::Window,
 };
 use crate::{
-    Format, Reading,
-    edges::{Edge, Input, Layout, Scanner, csv},
+    Codec, Format, Reading,
+    edges::{Edge, Input, Layout, Scanner, csv, frames},
     reading::encoding_named,
     sniff,
 };
@@ -68,7 +68,9 @@ impl Walk {
     ) -> Result<Walk, Fault> {
         reading.check().map_err(Fault::new)?;
         let resume = resume.filter(|position| position.records > 0);
-        let position = resume.cloned().unwrap_or_default();
+        let mut position = resume.cloned().unwrap_or_default();
+        // A block is read from its start.
+        position.records = position.records.saturating_sub(std::mem::take(&mut position.within));
         // Offsets hold only in the encoding that they were counted in.
         let encoding = if resume.is_some() { &position.encoding } else { &reading.encoding };
         let encoding = encoding.as_deref().map(encoding_named).transpose().map_err(Fault::new)?;
@@ -84,7 +86,7 @@ impl Walk {
             },
             hold: MIN_HOLD,
             window: Window::at(start_offset),
-            scanner: resume.map(Scanner::at),
+            scanner: resume.map(Scanner::at).transpose()?,
             passed: 0,
             parted: 0,
             resume_offset: position.offset,
@@ -146,14 +148,14 @@ impl Walk {
         let converted = self.source.converted_from();
         self.position = Position {
             layout,
-            seekable: converted.is_none() && self.source.packing().is_none(),
+            seekable: converted.is_none() && self.source.codec() == Codec::None,
             encoding: converted.map(|encoding| encoding.name().to_owned()),
             bom,
             head: Bytes::copy_from_slice(&self.window.text[mark..mark + head]),
             ..Position::default()
         };
         self.window.take(mark + head);
-        self.scanner = Some(Scanner::at(&self.position));
+        self.scanner = Some(Scanner::at(&self.position)?);
         Ok(true)
     }
 
@@ -191,12 +193,16 @@ impl Walk {
                     Layout::Values
                 }
             }
-            Format::Csv | Format::Tsv if lacks(csv::SAMPLE) => return Ok(None),
+            Format::Csv | Format::Tsv | Format::Sequencefile if lacks(csv::SAMPLE) => return Ok(None),
             Format::Csv | Format::Tsv => {
                 let header = csv::Header::find(text, format == Format::Tsv, &self.reading)?;
                 return Ok(Some((Layout::Rows(header.dialect), header.end)));
             }
-            Format::Sequencefile => return Err(Fault::new("SequenceFiles cannot be read")),
+            Format::Sequencefile if text.is_empty() => Layout::Lines,
+            Format::Sequencefile => {
+                let (_, length) = frames::header(&text[..text.len().min(csv::MAX_HEADER_SIZE)])?;
+                return Ok(Some((Layout::Sequencefile, length)));
+            }
         };
         Ok(Some((layout, 0)))
     }
@@ -224,7 +230,7 @@ impl Walk {
             }
             Edge::Record { length, next, flaw } => {
                 self.passed += next;
-                self.position.records += 1;
+
                 self.position.offset = offset + next as u64;
                 scanner.save(&mut self.position);
                 let parted = std::mem::take(&mut self.parted);

@@ -154,14 +154,14 @@ impl Sample<'_> {
     fn is_title(self, first: &Range<usize>, below: usize, delimiter: u8, candidates: &[u8]) -> bool {
         let names: Vec<_> = cells(&self.text[first.clone()], delimiter).map(|cell| cell.written).collect();
         let mut rows = self.rows(below, delimiter);
-        let (Some(second), Some(_)) = (rows.next(), rows.next()) else { return false };
+        let Some(second) = rows.next() else { return false };
         let second = &self.text[second.range];
 
         // A spreadsheet pads a title to the table's width.
         if names.len() > 1 && !names[0].is_empty() && names[1..].iter().all(|name| name.is_empty()) {
-            return !cells(second, delimiter)
-                .any(|cell| cell.written.first().is_some_and(u8::is_ascii_digit))
-                || names[0].contains(&b' ');
+            let figures =
+                cells(second, delimiter).any(|cell| cell.written.first().is_some_and(u8::is_ascii_digit));
+            return rows.next().is_some() && (!figures || names[0].contains(&b' '));
         }
         // Otherwise a title is narrower than the table that most of the rows below make.
         candidates.iter().any(|&candidate| {
