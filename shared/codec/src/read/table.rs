@@ -16,16 +16,18 @@ pub struct Table {
     delimiter: u8,
     /// For each column, what comes before its text: `{"id":"`, then `","name":"` and so on.
     leads: Vec<Vec<u8>>,
-    /// The fewest cells that a row may have: a header's trailing separators name no column that it must fill.
+    /// The columns up to the last with a name. Those after it count only in rows that fill them.
     least: usize,
+    /// The header has a space after each separator.
+    spaced: bool,
     key: Option<usize>,
 }
 
 impl Table {
     pub fn new(dialect: Dialect, head: &[u8], reading: &Reading) -> Result<Table, Fault> {
-        let names = match (dialect.names_at, &reading.columns) {
+        let (names, spaced) = match (dialect.names_at, &reading.columns) {
             (Some(at), _) => header_names(head.get(at..).unwrap_or_default(), dialect.delimiter)?,
-            (None, Some(columns)) => columns.clone(),
+            (None, Some(columns)) => (columns.clone(), false),
             (None, None) => return Err(Fault::new("reading began with --columns, and needs it to go on")),
         };
         let least = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
@@ -44,6 +46,7 @@ impl Table {
             delimiter: dialect.delimiter,
             leads: names.iter().enumerate().map(lead).collect(),
             least,
+            spaced,
             key,
         })
     }
@@ -56,6 +59,11 @@ impl Table {
         let mut cells = csv::cells(row, self.delimiter);
         let (mut count, mut key) = (0, None);
         for (lead, cell) in self.leads.iter().zip(&mut cells) {
+            let cell = if self.spaced && count > 0 { cell.unspaced() } else { cell };
+            if count >= self.least.max(1) && cell.written.is_empty() {
+                count += 1;
+                continue;
+            }
             out.extend_from_slice(lead);
             if plain {
                 out.extend_from_slice(cell.written);
@@ -89,12 +97,19 @@ impl Table {
     }
 }
 
-fn header_names(row: &[u8], delimiter: u8) -> Result<Vec<String>, Fault> {
+/// The names, and whether each separator has a space after it.
+fn header_names(row: &[u8], delimiter: u8) -> Result<(Vec<String>, bool), Fault> {
     let row = row.strip_suffix(b"\n").unwrap_or(row);
-    let names = csv::cells(row.strip_suffix(b"\r").unwrap_or(row), delimiter);
-    names.map(|cell| String::from_utf8(cell.text().into_owned())).collect::<Result<_, _>>().map_err(|_| {
-        Fault::new("the header is not UTF-8; name its encoding with --encoding, such as windows-1252")
-    })
+    let cells: Vec<_> = csv::cells(row.strip_suffix(b"\r").unwrap_or(row), delimiter).collect();
+    let spaced = cells.len() > 1 && cells[1..].iter().all(csv::Cell::follows_space);
+    let names = cells.into_iter().map(|cell| if spaced { cell.unspaced() } else { cell });
+    names
+        .map(|cell| String::from_utf8(cell.text().into_owned()))
+        .collect::<Result<_, _>>()
+        .map(|names| (names, spaced))
+        .map_err(|_| {
+            Fault::new("the header is not UTF-8; name its encoding with --encoding, such as windows-1252")
+        })
 }
 
 /// An empty name becomes `column_3`, after its place. The second `id` becomes `id_2`.

@@ -113,9 +113,24 @@ pub(crate) struct Cell<'a> {
     pub written: &'a [u8],
     /// Each quote in it is written twice.
     pub doubled: bool,
+    pub quoted: bool,
 }
 
 impl<'a> Cell<'a> {
+    pub fn follows_space(&self) -> bool {
+        !self.quoted && self.written.starts_with(b" ")
+    }
+
+    /// The cell in a table that has a space after each separator.
+    pub fn unspaced(self) -> Cell<'a> {
+        match self.written {
+            _ if self.quoted => self,
+            [b' ', b'"', written @ .., b'"'] => Cell { written, doubled: true, quoted: true },
+            [b' ', written @ ..] => Cell { written, ..self },
+            _ => self,
+        }
+    }
+
     pub fn text(&self) -> Cow<'a, [u8]> {
         if !self.doubled {
             return Cow::Borrowed(self.written);
@@ -148,8 +163,8 @@ pub(crate) fn cells(row: &[u8], delimiter: u8) -> impl Iterator<Item = Cell<'_>>
         let end = find(text, at, delimiter);
         rest = text.get(end + 1..);
         Some(match &text[..end] {
-            [b'"', written @ .., b'"'] if at == end => Cell { written, doubled },
-            written => Cell { written, doubled: false },
+            [b'"', written @ .., b'"'] if at == end => Cell { written, doubled, quoted: true },
+            written => Cell { written, doubled: false, quoted: false },
         })
     })
 }

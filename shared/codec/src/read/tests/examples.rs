@@ -97,6 +97,8 @@ fn tables_as_people_save_them() {
     let saved = [
         "id,price\n1,\"2,50\"",
         "id;price\n1;2,50\n",
+        "id; price\n1; 2,50\n",
+        "id;price;\n1;2,50;\n",
         "\u{feff}sep=|\r\nid|price\r\n\r\n|\r\n1|2,50\r\n",
         "\n\"id\"\t\"price\"\r1\t2,50\t\r",
     ];
