@@ -28,6 +28,7 @@ const PIECE_BYTES: usize = 1 << 20;
 const PIECE_RECORDS: usize = 8192;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most steps are pieces, and none is stored")]
 pub enum Step {
     NeedInput,
     Piece(Piece),

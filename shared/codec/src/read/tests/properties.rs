@@ -99,7 +99,10 @@ proptest! {
         lines in 1..4u64,
     ) {
         let limits = CutAt { lines: Some(lines), size: Some(200) };
-        let Some(pieces) = object.cut(limits, 77, None) else { return Ok(assert!(object.read().fault.is_some())) };
+        let Some(pieces) = object.cut(limits, 77, None) else {
+            prop_assert!(object.read().fault.is_some());
+            return Ok(());
+        };
         prop_assert_eq!(pieces.iter().flat_map(|(piece, _)| piece.records()).collect::<Vec<_>>(), object.records());
         for (index, (_, position)) in pieces.iter().enumerate() {
             let rest = object.cut(limits, 5000, Some(position)).unwrap();
