@@ -5,6 +5,7 @@ pub mod compress;
 mod edges;
 pub mod envelope;
 pub mod json;
+pub mod merge;
 mod read;
 mod reading;
 pub mod sequencefile;

@@ -6,7 +6,7 @@
 
 mod deflate;
 mod last_block;
-pub mod splice;
+pub(crate) mod splice;
 #[cfg(test)]
 pub(crate) mod tests;
 

@@ -5,11 +5,11 @@ pub(crate) mod decode;
 mod inflate;
 mod pairs;
 mod position;
-mod source;
+pub(crate) mod source;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;
-mod walk;
+pub(crate) mod walk;
 mod window;
 
 use bytes::Bytes;

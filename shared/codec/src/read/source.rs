@@ -95,6 +95,11 @@ impl Source {
         self.decoded
     }
 
+    /// How many times over the object is compressed.
+    pub fn layers(&self) -> usize {
+        self.layers.len()
+    }
+
     pub fn is_done(&self) -> bool {
         self.done
     }
