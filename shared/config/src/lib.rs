@@ -1,1 +1,12 @@
-//! Each setting, declared once for flag, environment and TOML.
+//! Each setting, declared once for flag, environment and TOML; builds the engine's options.
+
+pub mod commands;
+pub mod common;
+
+mod flags;
+mod setting;
+mod settings;
+
+pub use flags::{command_line, given_flags};
+pub use setting::{Command, Setting};
+pub use settings::{Environment, Given, Settings};

@@ -16,6 +16,19 @@ pub enum ErrorKind {
     Stopped,
 }
 
+impl ErrorKind {
+    /// As reports and a function's errors spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            ErrorKind::Usage => "Usage",
+            ErrorKind::Failed => "Failed",
+            ErrorKind::Transient => "Transient",
+            ErrorKind::Fenced => "Fenced",
+            ErrorKind::Stopped => "Stopped",
+        }
+    }
+}
+
 /// The message names the thing at fault and what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]

@@ -4,17 +4,22 @@
 //! [`Context`], so dropping it is a crash and the simulation can run it whole.
 
 pub mod commit;
+pub mod fan;
 pub mod log;
 pub mod roll;
 pub mod store;
 
 mod context;
 mod error;
+mod filter;
+mod job;
 mod location;
 mod report;
 mod stored;
 
 pub use context::{Context, Deadline, Host};
 pub use error::{Error, ErrorKind, Result};
+pub use filter::Filter;
+pub use job::Job;
 pub use location::Location;
 pub use report::{Report, SetAside};

@@ -22,6 +22,12 @@ impl Location {
         Location::new(bucket, "_millrace/")
     }
 
+    /// Whether `object` is one that a job keeps in this state folder.
+    pub fn holds_state(&self, object: &Location) -> bool {
+        let below = object.key.strip_prefix(&self.folder().key).filter(|_| object.bucket == self.bucket);
+        below.is_some_and(|below| ["fan/", "split/", "roll/", "bundle/"].iter().any(|job| below.starts_with(job)))
+    }
+
     /// This place as a folder: ending in `/`, unless it is the bucket's root.
     pub fn folder(&self) -> Location {
         let slash = if self.key.is_empty() || self.key.ends_with('/') { "" } else { "/" };

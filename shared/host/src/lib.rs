@@ -1,1 +1,55 @@
 //! Runs a job on this machine: real clients, clock, threads and allocator.
+
+mod logging;
+mod system;
+
+use std::rc::Rc;
+
+use aws_config::{Region, SdkConfig, meta::region::RegionProviderChain};
+use millrace_config::{Settings, common};
+use millrace_engine::{Context, Result, log::Log};
+use millrace_kafka::{Cluster, KafkaLog};
+use millrace_s3::S3Store;
+
+pub use logging::{LogStyle, init_logging};
+
+use crate::system::System;
+
+/// It replaces `malloc` too: librdkafka allocates once for each record.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What lasts as long as the process. Kafka's clients do not: they are a [`Context`]'s own.
+pub struct Machine {
+    pub aws: SdkConfig,
+    store: Rc<S3Store>,
+    system: Rc<System>,
+}
+
+impl Machine {
+    pub async fn start() -> Machine {
+        let region = RegionProviderChain::default_provider().or_else(Region::from_static("us-east-1"));
+        let aws = aws_config::from_env().region(region).load().await;
+        Machine { store: Rc::new(S3Store::new(&aws)), system: Rc::new(System::start()), aws }
+    }
+
+    pub async fn context(&self, settings: &Settings) -> Result<Context> {
+        for name in settings.unknown_variables() {
+            tracing::warn!("{name} is no setting of {}, and is ignored", settings.command().name);
+        }
+        let log: Option<Rc<dyn Log>> = match settings.get::<String>(&common::BROKERS)? {
+            Some(brokers) => Some(Rc::new(KafkaLog::new(Cluster::new(&brokers, settings.kafka_properties()?)?)?)),
+            None => None,
+        };
+        Ok(Context::new(self.store.clone(), log, self.system.clone()))
+    }
+}
+
+/// Runs `main` on the one thread that a job needs.
+pub fn block_on<T>(main: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("cannot start tokio");
+    let outcome = runtime.block_on(Box::pin(main));
+    // A call that still waits for a broker must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use millrace_codec::MAX_RECORD_SIZE;
 use millrace_engine::{Error, Result};
 use rdkafka::{ClientConfig, config::NativeClientConfig, error::KafkaError};
 
@@ -103,9 +104,10 @@ impl Cluster {
         let mut own: Vec<_> = PRODUCER.iter().map(|&(name, value)| (name, value.to_owned())).collect();
         own.extend([
             ("retry.backoff.ms", RETRY_BACKOFF.as_millis().to_string()),
-            ("message.max.bytes", max_message_bytes.clamp(1000, 1_000_000_000).to_string()),
+            // Cursors and dead letters must fit, however little the target topic takes.
+            ("message.max.bytes", max_message_bytes.clamp(1_000_000, 1_000_000_000).to_string()),
             ("batch.size", max_message_bytes.min(BATCH_BYTES).to_string()),
-            ("queue.buffering.max.kbytes", (QUEUE_BYTES.max(max_message_bytes) / 1024 + 1).to_string()),
+            ("queue.buffering.max.kbytes", (max_message_bytes.clamp(QUEUE_BYTES, MAX_RECORD_SIZE) / 1024 + 1).to_string()),
         ]);
         own.push(match id {
             Some(id) => ("transactional.id", id.to_owned()),

@@ -6,7 +6,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream, stream::LocalBoxStream};
 use super::{Body, ObjectInfo, Pin, ReadError};
 use crate::{Context, Error, Location, Result};
 
-const CHUNK_SIZE: usize = 1 << 20;
+const CHUNK_SIZE: u64 = 512 << 10;
 const MAX_FAILURES: u32 = 4;
 
 /// One content of an object, to its last byte. Where the connection breaks it resumes, pinned, so
@@ -16,6 +16,7 @@ pub struct Download<'a> {
     pub info: ObjectInfo,
     pin: Pin,
     offset: u64,
+    unread: Bytes,
     body: LocalBoxStream<'static, Result<Bytes>>,
 }
 
@@ -24,15 +25,18 @@ impl<'a> Download<'a> {
         let Body { info, chunks } = context.store.get(at, pin, from).await?;
         // Reading by version takes a permission of its own, so only the caller asks for that.
         let pin = Pin { etag: Some(info.etag.clone()), version: pin.version.clone() };
-        Ok(Download { context, info, pin, offset: from, body: chunks })
+        Ok(Download { context, info, pin, offset: from, unread: Bytes::new(), body: chunks })
     }
 
     pub fn remaining(&self) -> u64 {
-        self.info.size.saturating_sub(self.offset)
+        self.info.size.saturating_sub(self.offset) + self.unread.len() as u64
     }
 
     /// The next bytes as they arrived, without a copy.
     pub async fn next_arrival(&mut self) -> Result<Option<Bytes>, ReadError> {
+        if !self.unread.is_empty() {
+            return Ok(Some(std::mem::take(&mut self.unread)));
+        }
         let mut failures = 0;
         while self.remaining() > 0 {
             let error = match self.body.next().await {
@@ -57,21 +61,17 @@ impl<'a> Download<'a> {
         Ok(None)
     }
 
-    /// The next bytes, gathered into up to about 1 MiB so that each is worth offloading.
+    /// The next bytes, gathered into 512 KiB so that each is worth offloading.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, ReadError> {
-        let Some(first) = self.next_arrival().await? else { return Ok(None) };
-        if first.len() >= CHUNK_SIZE / 4 || self.remaining() == 0 {
-            return Ok(Some(first));
-        }
-        let mut chunk =
-            Vec::with_capacity((first.len() as u64 + self.remaining()).min(CHUNK_SIZE as u64) as usize);
-        chunk.extend_from_slice(&first);
-        while chunk.len() < CHUNK_SIZE / 2
-            && let Some(bytes) = self.next_arrival().await?
+        let size = self.remaining().min(CHUNK_SIZE) as usize;
+        let mut chunk = Vec::with_capacity(size);
+        while chunk.len() < size
+            && let Some(mut bytes) = self.next_arrival().await?
         {
+            self.unread = bytes.split_off(bytes.len().min(size - chunk.len()));
             chunk.extend_from_slice(&bytes);
         }
-        Ok(Some(chunk.into()))
+        Ok((size > 0).then(|| chunk.into()))
     }
 
     /// All that is left. The caller has looked at the size.
@@ -106,13 +106,13 @@ pub async fn read_small(context: &Context, at: &Location) -> Result<Option<(Byte
 /// The objects below `prefix`, in key order, a page at a time.
 pub fn list_all<'a>(
     context: &'a Context,
-    prefix: &'a Location,
+    prefix: &Location,
     recursive: bool,
-) -> impl Stream<Item = Result<ObjectInfo>> + 'a {
-    let pages = stream::try_unfold(Some(None::<String>), move |next| async move {
-        let Some(token) = next else { return Ok::<_, Error>(None) };
-        let page = context.store.list(prefix, recursive, token.as_deref()).await?;
-        Ok(Some((stream::iter(page.objects).map(Ok), page.next.map(Some))))
+) -> impl Stream<Item = Result<ObjectInfo>> + use<'a> {
+    let pages = stream::try_unfold(Some((prefix.clone(), None::<String>)), move |next| async move {
+        let Some((prefix, token)) = next else { return Ok::<_, Error>(None) };
+        let page = context.store.list(&prefix, recursive, token.as_deref()).await?;
+        Ok(Some((stream::iter(page.objects).map(Ok), page.next.map(|token| (prefix, Some(token))))))
     });
     pages.try_flatten()
 }

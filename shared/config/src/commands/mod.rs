@@ -1,0 +1,21 @@
+//! The commands, each with its settings and the job that they make.
+
+pub mod fan;
+pub mod reading;
+
+use crate::Command;
+
+pub static ALL: &[&Command] = &[&fan::COMMAND];
+
+pub fn find(name: &str) -> Option<&'static Command> {
+    ALL.iter().copied().find(|command| command.name == name)
+}
+
+/// Checks a name by Kafka's rules.
+pub fn topic_name(name: &str) -> Result<String, String> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=249).contains(&name.len()) && name.bytes().all(legal) && !matches!(name, "." | "..") {
+        return Ok(name.to_owned());
+    }
+    Err(format!("{name:?} is not a topic's name: use up to 249 letters, digits, '.', '_' and '-'"))
+}

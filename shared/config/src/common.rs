@@ -1,0 +1,19 @@
+//! The settings that have no command in their name.
+
+use crate::Setting;
+
+pub const BROKERS: Setting = Setting::value("brokers", "HOSTS", "Kafka's brokers, as host:port,…");
+pub const CONFIG: Setting = Setting::value("config", "FILE", "A TOML file of settings");
+pub const JSON: Setting = Setting::switch("json", "Print one JSON report on standard output");
+pub const STATE: Setting = Setting::value(
+    "state",
+    "URL",
+    "An s3:// folder for state and claims. By default _millrace/ in the bucket that the job reads, or else writes",
+);
+pub const FOLLOW: Setting = Setting::switch("follow", "Keep running; stop cleanly on SIGINT or SIGTERM");
+
+/// Every command takes these.
+pub const ALWAYS: &[Setting] = &[BROKERS, CONFIG, JSON];
+
+/// With those that a command lists among its own if it takes them.
+pub const ALL: &[Setting] = &[BROKERS, CONFIG, JSON, STATE, FOLLOW];

@@ -1,0 +1,176 @@
+//! Writing pointers.
+
+use futures::{StreamExt, TryStreamExt, stream, stream::LocalBoxStream};
+use millrace_codec::{BatchBuilder, Format};
+
+use super::{
+    Options, Target,
+    claim::{self, Claim, Claims, Outcome},
+    ledger::{CursorTopic, Folder, Ledger},
+    pieces,
+    pointer::{MAX_POINTER_SIZE, Pointer},
+    topics::Topics,
+};
+use crate::{Context, Error, Filter, Location, Result, log::Destination, store::ObjectInfo, stored};
+
+const BATCH_SIZE: usize = 1 << 20;
+
+/// An object, as far as a notification or a listing tells.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notice {
+    pub location: Location,
+    pub etag: Option<String>,
+    pub version: Option<String>,
+    pub size: Option<u64>,
+}
+
+impl Notice {
+    /// Whether it is data of `source`, or of any source if there is none.
+    pub fn is_in(&self, source: Option<&Location>, filter: &Filter) -> bool {
+        source.is_none_or(|source| source.bucket == self.location.bucket)
+            && filter.admits(source.map_or("", |source| &source.key), &self.location.key)
+    }
+}
+
+impl From<ObjectInfo> for Notice {
+    fn from(object: ObjectInfo) -> Notice {
+        Notice { location: object.location, etag: Some(object.etag), version: object.version, size: Some(object.size) }
+    }
+}
+
+/// Writes pointers in batches. Only [`Announcer::flush`] makes sure that Kafka has them.
+pub struct Announcer<'a> {
+    pub(super) context: &'a Context,
+    target: &'a Target,
+    pub(super) topics: Topics,
+    pub(super) cursor_topic: CursorTopic,
+    folder: Folder,
+    ledger: Ledger,
+    waiting: BatchBuilder,
+    /// Whether objects go through one lane. Unless the settings say, the first object does.
+    ordered: Option<bool>,
+}
+
+impl<'a> Announcer<'a> {
+    /// Creates missing topics, and tries the state folder: by default the one in `bucket`.
+    pub async fn open(context: &'a Context, target: &'a Target, bucket: &str) -> Result<Announcer<'a>> {
+        let topics = Topics::ensure(context, target).await?;
+        let cursor_topic = CursorTopic::new();
+        let folder = cursor_topic.folder(context, target, &topics, Some(Location::default_state(bucket))).await?;
+        let folder = folder.expect("one was proposed");
+        let (ledger, ()) = futures::try_join!(folder.read_ledger(context, target), folder.try_writing(context))?;
+        let reading = &target.handling.reading;
+        let ordered = match reading.format.unwrap_or_default() {
+            _ if target.spread || topics.pointers.partitions == 1 => Some(false),
+            Format::Auto if reading.key.is_none() => None,
+            format => Some(format == Format::Envelope || reading.key.is_some()),
+        };
+        Ok(Announcer { context, target, topics, cursor_topic, folder, ledger, waiting: BatchBuilder::default(), ordered })
+    }
+
+    /// Where the topic's claims are kept.
+    pub fn state(&self) -> &Location {
+        &self.folder.state
+    }
+
+    /// False for an object of millrace's own state, which is no data.
+    pub async fn add(&mut self, object: &Notice) -> Result<bool> {
+        if self.folder.state.holds_state(&object.location) {
+            return Ok(false);
+        }
+        self.add_pointer(&self.pointer(object)).await.map(|()| true)
+    }
+
+    /// The objects of one `series` keep their order, unless the target spreads them.
+    pub async fn add_in_series(&mut self, object: &Notice, series: &str) -> Result<()> {
+        let series = (!self.target.spread).then(|| series.to_owned());
+        self.add_pointer(&Pointer { series, ..self.pointer(object) }).await
+    }
+
+    /// Announces and flushes a whole listing, and returns how many objects that was.
+    pub async fn add_all(&mut self, mut objects: LocalBoxStream<'_, Result<ObjectInfo>>) -> Result<u64> {
+        let mut count = 0;
+        while let Some(object) = objects.try_next().await? {
+            if self.context.should_stop() {
+                self.flush().await?;
+                return Err(Error::failed(format!(
+                    "stopped before {} was announced: run it again, on a narrower prefix if time ran out",
+                    object.location
+                )));
+            }
+            self.context.expect_work(object.size);
+            count += u64::from(self.add(&object.into()).await?);
+        }
+        self.flush().await.map(|()| count)
+    }
+
+    pub(super) async fn add_pointer(&mut self, pointer: &Pointer) -> Result<()> {
+        let ordered = match self.ordered {
+            Some(ordered) => ordered,
+            None => *self.ordered.insert(pieces::holds_envelopes(self.context, pointer).await),
+        };
+        let lanes = self.topics.pointers.partitions;
+        let lane = if ordered { 0 } else { spread(pointer.series.as_ref().unwrap_or(&pointer.path), lanes) };
+        let bytes = pointer.encode();
+        if bytes.len() > MAX_POINTER_SIZE {
+            return Err(Error::usage(format!("the reading settings take over {} KiB", MAX_POINTER_SIZE >> 10)));
+        }
+        self.waiting.push(0, None, Some(&bytes)).partition = lane;
+        if self.waiting.size() >= BATCH_SIZE { self.flush().await } else { Ok(()) }
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let batch = std::mem::take(&mut self.waiting).finish();
+        if batch.is_empty() {
+            return Ok(());
+        }
+        self.context.log()?.append(Destination { topic: &self.topics.pointers.name, partition: 0 }, &batch).await
+    }
+
+    /// Takes `source`'s claim for the split with this state, so that fan does not deliver it as well.
+    /// False if fan, or another split, has it.
+    pub async fn claim_for_split(&self, source: &Notice, state: &Location) -> Result<bool> {
+        let Announcer { context, target, topics, folder, ledger, .. } = self;
+        let name = claim::name(topics, &self.pointer(source), None);
+        let claims = Claims { context, target, topics, folder, ledger };
+        match claims.take(name, &Claim::Split { state: state.clone() }).await? {
+            Outcome::Ours(partly_delivered) => Ok(partly_delivered.is_none()),
+            Outcome::Theirs(_) => Ok(false),
+        }
+    }
+
+    fn pointer(&self, object: &Notice) -> Pointer {
+        let mut pointer = Pointer {
+            bucket: object.location.bucket.clone(),
+            path: object.location.key.clone(),
+            etag: object.etag.clone(),
+            version: object.version.clone(),
+            size: object.size,
+            replay: self.target.replay.clone(),
+            handling: self.target.handling.clone(),
+            ..Pointer::default()
+        };
+        pointer.tidy();
+        pointer
+    }
+}
+
+/// One of `count` places, always the same for the same name.
+pub fn spread(name: &str, count: i32) -> i32 {
+    let [a, b, c, d, ..] = stored::digest(&[name]);
+    (u32::from_be_bytes([a, b, c, d]) % count as u32) as i32
+}
+
+/// The source's objects, with the first page already read, so that a wrong source fails here.
+pub async fn listing<'a>(
+    context: &'a Context,
+    options: &'a Options,
+    source: &Location,
+) -> Result<LocalBoxStream<'a, Result<ObjectInfo>>> {
+    let mut objects = options.filter.select(context, source).await?.fuse();
+    let first = objects.try_next().await?;
+    if first.is_none() && !options.follow {
+        tracing::warn!("{source} holds no object to deliver");
+    }
+    Ok(stream::iter(first.map(Ok)).chain(objects).boxed_local())
+}
