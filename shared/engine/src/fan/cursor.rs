@@ -36,7 +36,6 @@ pub struct Inside {
     /// Of the topic that has the records so far.
     pub topic_id: String,
     pub position: Position,
-    pub size: u64,
     pub handling: Handling,
     pub partition: i32,
     pub dead_letters: u64,

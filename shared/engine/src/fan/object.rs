@@ -7,7 +7,7 @@ use super::{
     announce::spread,
     cursor::{Inside, Place},
     letter::{Letter, Part, Selection},
-    pieces::{Pieces, Unreadable},
+    pieces::{Pieces, Unreadable, is_restored},
     pipeline::{Pipeline, Step, Steps},
     pointer::Pointer,
     prepare::{Owned, Share},
@@ -84,7 +84,7 @@ impl<'a> Delivery<'a> {
     async fn read(&mut self, steps: &mut Steps) -> Result<Option<String>, Unreadable> {
         let Run { context, options, .. } = self.pipeline.lane.run;
         let (fetched, _share) = self.fetched.take().unzip();
-        let resume = self.resume.as_ref().map(|inside| (&inside.position, inside.size));
+        let resume = self.resume.as_ref().map(|inside| &inside.position);
         let (reading, limit) = (&self.pointer.handling.reading, self.max_record_size());
         let mut pieces = Pieces::open(context, &self.pointer, reading, limit, resume, fetched).await?;
 
@@ -118,7 +118,7 @@ impl<'a> Delivery<'a> {
             }
             if !whole && gave_up.is_none() {
                 (self.passed, self.exposed) = (read, false);
-                steps.reach(self.place(position, pieces.size)).await;
+                steps.reach(self.place(position)).await;
             }
         }
         for step in held {
@@ -130,10 +130,10 @@ impl<'a> Delivery<'a> {
         Ok(gave_up.or_else(|| missed.then(|| "with these settings the object has no such record".to_owned())))
     }
 
-    fn place(&self, position: Position, size: u64) -> Place {
+    fn place(&self, position: Position) -> Place {
         let topic_id = self.pipeline.lane.run.topics.records.id.clone();
         let (handling, partition, dead_letters) = (self.pointer.handling.clone(), self.partition, self.dead_letters);
-        Place { next: self.offset, inside: Some(Inside { topic_id, position, size, handling, partition, dead_letters }) }
+        Place { next: self.offset, inside: Some(Inside { topic_id, position, handling, partition, dead_letters }) }
     }
 
     fn has_source_headers(&self) -> bool {
@@ -165,7 +165,7 @@ impl<'a> Delivery<'a> {
             bad.extend(keyless.map(|entry| (entry.number, None, reason.to_owned())));
             bad.sort_by_key(|&(number, ..)| number);
         }
-        if batch.entries.first().is_some_and(|entry| entry.partition != Entry::ANY_PARTITION) {
+        if is_restored(batch) {
             self.check_restorable(batch)?;
         }
         if self.has_source_headers() {

@@ -1,7 +1,7 @@
 //! An object's records, a piece at a time.
 
 use bytes::Bytes;
-use millrace_codec::{Fault, Format, MAX_RECORD_SIZE, Piece, Position, Reader, Reading, Step};
+use millrace_codec::{Batch, Entry, Fault, MAX_RECORD_SIZE, Piece, Position, Reader, Reading, Step};
 
 use super::pointer::Pointer;
 use crate::{
@@ -45,34 +45,31 @@ pub struct Pieces<'a> {
 }
 
 impl<'a> Pieces<'a> {
-    /// `resume` is a position and the object's size. `fetched` is the whole object, if at hand.
+    /// `fetched` is the whole object, if at hand.
     pub async fn open(
         context: &'a Context,
         pointer: &Pointer,
         reading: &Reading,
         max_record_size: usize,
-        resume: Option<(&Position, u64)>,
+        resume: Option<&Position>,
         fetched: Option<Bytes>,
     ) -> Result<Pieces<'a>, Unreadable> {
-        let mut reader = Box::new(Reader::new(&pointer.path, reading, max_record_size, resume.map(|(at, _)| at))?);
+        let mut reader = Box::new(Reader::new(&pointer.path, reading, max_record_size, resume)?);
         let start = reader.start_offset();
-        let (download, size) = match (fetched, resume) {
-            (Some(bytes), _) => {
+        let (download, size) = match fetched {
+            Some(bytes) => {
                 let size = bytes.len();
                 context.finish_work(size as u64);
                 reader.push(bytes.slice(size.min(start as usize)..));
+                reader.finish();
                 (None, size as u64)
             }
-            (None, Some((_, size))) if start >= size => (None, size),
-            (None, _) => {
+            None => {
                 let download = Download::open(context, &pointer.location(), &pointer.pin(), start).await?;
                 let size = download.info.size;
                 (Some(download), size)
             }
         };
-        if download.is_none() {
-            reader.finish();
-        }
         Ok(Pieces { context, reader: Some(reader), download, size })
     }
 
@@ -130,9 +127,16 @@ pub async fn holds_envelopes(context: &Context, pointer: &Pointer) -> bool {
                     Some(bytes) => reader.push(bytes),
                     None => reader.finish(),
                 },
-                _ => return reader.format(),
+                Step::Piece(piece) if piece.batch.is_empty() && piece.rejects.is_empty() => {}
+                Step::Piece(piece) => return Some(is_restored(&piece.batch)),
+                Step::End => return None,
             }
         }
     };
-    sniff.await == Some(Format::Envelope)
+    sniff.await.unwrap_or(false)
+}
+
+/// Only envelopes say which partition a record goes to.
+pub fn is_restored(batch: &Batch) -> bool {
+    batch.entries.first().is_some_and(|entry| entry.partition != Entry::ANY_PARTITION)
 }
