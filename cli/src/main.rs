@@ -16,10 +16,14 @@ fn main() -> ExitCode {
     let command = commands::find(name).expect("the command line is made from the commands");
     millrace_host::init_logging(LogStyle::Text);
 
-    let settings = Settings::new(command, millrace_config::given_flags(command, flags), Settings::environment());
-    let (settings, json) = match settings.and_then(|settings| Ok((settings.switch(&common::JSON)?, settings))) {
+    let settings =
+        Settings::new(command, millrace_config::given_flags(command, flags), Settings::environment());
+    let (settings, json) = match settings.and_then(|settings| Ok((settings.switch(&common::JSON)?, settings)))
+    {
         Ok((json, settings)) => (settings, json),
-        Err(error) => return conclude(name, &Report::default(), Some(error), flags.contains_id(common::JSON.name)),
+        Err(error) => {
+            return conclude(name, &Report::default(), Some(error), flags.contains_id(common::JSON.name));
+        }
     };
     let mut report = Report::default();
     let outcome = millrace_host::block_on(run(&settings, &mut report));

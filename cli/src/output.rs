@@ -30,7 +30,12 @@ pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: boo
     if !as_json {
         for entry in report.set_aside.iter().take(SET_ASIDE_SHOWN) {
             let place = entry.record.map(|record| format!(", record {record}")).unwrap_or_default();
-            let _ = writeln!(notes, "set aside: {}{place}: {}", printable(&entry.source), printable(&entry.reason));
+            let _ = writeln!(
+                notes,
+                "set aside: {}{place}: {}",
+                printable(&entry.source),
+                printable(&entry.reason)
+            );
         }
         if report.set_aside.len() > SET_ASIDE_SHOWN {
             let _ = writeln!(notes, "and more: --json lists them");
@@ -43,9 +48,13 @@ pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: boo
 }
 
 pub fn summary(report: &Report) -> String {
-    let count = |count: u64, noun: &str| format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" });
-    let mut parts =
-        vec![count(report.objects, "object"), count(report.records, "record"), DecimalBytes(report.bytes).to_string()];
+    let count =
+        |count: u64, noun: &str| format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" });
+    let mut parts = vec![
+        count(report.objects, "object"),
+        count(report.records, "record"),
+        DecimalBytes(report.bytes).to_string(),
+    ];
     for (number, noun) in [(report.duplicates, "duplicate"), (report.dead_letters, "dead letter")] {
         parts.extend((number > 0).then(|| count(number, noun)));
     }
@@ -75,7 +84,8 @@ fn one_line(value: &Value) -> String {
         Value::Array(items) if items.is_empty() => "none".to_owned(),
         Value::Array(items) => items.iter().map(one_line).collect::<Vec<_>>().join(" "),
         Value::Object(members) => {
-            let member = |(name, value): (&String, &Value)| format!("{}: {}", printable(name), one_line(value));
+            let member =
+                |(name, value): (&String, &Value)| format!("{}: {}", printable(name), one_line(value));
             members.iter().map(member).collect::<Vec<_>>().join(", ")
         }
         other => other.to_string(),

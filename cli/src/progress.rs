@@ -14,7 +14,9 @@ pub async fn show(context: &Context) -> Infallible {
     }
     tokio::time::sleep(DELAY).await;
     let style = |template| ProgressStyle::with_template(template).expect("the template is valid");
-    let bar = ProgressBar::no_length().with_style(style("{spinner} {elapsed} {msg}")).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::no_length()
+        .with_style(style("{spinner} {elapsed} {msg}"))
+        .with_finish(ProgressFinish::AndClear);
     loop {
         let (done, total) = context.progress();
         if total > 0 {

@@ -5,7 +5,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// The first signal asks the job to commit and stop. Returns at the second, which does not wait.
 pub async fn relay(context: &Context) -> Error {
-    let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+    let (Ok(mut interrupt), Ok(mut terminate)) =
+        (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
     else {
         return Error::failed("cannot listen for signals");
     };

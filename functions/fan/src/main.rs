@@ -16,7 +16,10 @@ async fn handle(invocation: &Invocation, event: Event) -> Result<()> {
         Event::Kafka(ends) => {
             let pointers = &options.target.pointers;
             if let Some(end) = ends.iter().find(|end| end.topic != *pointers) {
-                return Err(Error::usage(format!("the mapping reads {}, but fan's pointers are in {pointers}", end.topic)));
+                return Err(Error::usage(format!(
+                    "the mapping reads {}, but fan's pointers are in {pointers}",
+                    end.topic
+                )));
             }
             let goals: Vec<_> = ends.iter().map(|end| (end.lane, end.end)).collect();
             fan::deliver_lanes(context, &options, &goals).await

@@ -16,7 +16,11 @@ pub fn command_line() -> clap::Command {
             "Exit status: 0 done; 1 failed, and safe to run again; 2 wrong usage or settings; \
              3 done, but something was set aside.",
         )
-        .args(crate::common::ALWAYS.iter().map(|setting| argument(setting, "").global(true).help_heading("Common")))
+        .args(
+            crate::common::ALWAYS
+                .iter()
+                .map(|setting| argument(setting, "").global(true).help_heading("Common")),
+        )
         .arg(
             Arg::new(KAFKA_PROPERTY)
                 .short('X')
@@ -45,9 +49,12 @@ fn argument(setting: &Setting, command: &str) -> Arg {
     let argument = Arg::new(setting.name).help(help).long_help(long_help).value_name(setting.placeholder);
     match setting.shape {
         // `--flush=false` overrules the environment or the file.
-        Shape::Switch => {
-            argument.long(setting.name).value_name("BOOL").num_args(0..=1).require_equals(true).default_missing_value("true")
-        }
+        Shape::Switch => argument
+            .long(setting.name)
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true"),
         Shape::One => argument.long(setting.name),
         Shape::List => argument.long(setting.name).action(ArgAction::Append),
         Shape::Positional => argument,
@@ -59,7 +66,10 @@ fn argument(setting: &Setting, command: &str) -> Arg {
 pub fn given_flags(command: &Command, matches: &ArgMatches) -> Given {
     let values = |name| matches.get_many::<String>(name).map(|values| values.cloned().collect::<Vec<_>>());
     Given {
-        values: command.all_settings().filter_map(|setting| Some((setting.name, values(setting.name)?))).collect(),
+        values: command
+            .all_settings()
+            .filter_map(|setting| Some((setting.name, values(setting.name)?)))
+            .collect(),
         kafka: values(KAFKA_PROPERTY).unwrap_or_default(),
     }
 }

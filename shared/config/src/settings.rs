@@ -26,7 +26,8 @@ impl Given {
         let mut given = Given::default();
         for (name, value) in event.iter().filter(|(name, _)| *name != "command") {
             let setting = command.own_settings().find(|setting| setting.name == name.replace('_', "-"));
-            let setting = setting.ok_or_else(|| Error::usage(format!("{} has no setting {name:?}", command.name)))?;
+            let setting =
+                setting.ok_or_else(|| Error::usage(format!("{} has no setting {name:?}", command.name)))?;
             let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             match value {
                 Value::Null => None,
@@ -53,7 +54,10 @@ impl Settings {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
-        std::env::vars_os().filter_map(text).filter(|(name, value)| name.starts_with("MILLRACE_") && !value.is_empty()).collect()
+        std::env::vars_os()
+            .filter_map(text)
+            .filter(|(name, value)| name.starts_with("MILLRACE_") && !value.is_empty())
+            .collect()
     }
 
     pub fn new(command: &'static Command, given: Given, environment: Environment) -> Result<Settings> {
@@ -81,7 +85,8 @@ impl Settings {
     /// Variables that look meant for this command, and that it does not know.
     pub fn unknown_variables(&self) -> impl Iterator<Item = &String> {
         let prefix = format!("MILLRACE_{}_", self.command.name.to_uppercase());
-        let known: Vec<_> = self.command.own_settings().map(|setting| setting.variable(self.command.name)).collect();
+        let known: Vec<_> =
+            self.command.own_settings().map(|setting| setting.variable(self.command.name)).collect();
         self.environment.keys().filter(move |name| name.starts_with(&prefix) && !known.contains(name))
     }
 
@@ -108,7 +113,11 @@ impl Settings {
     }
 
     /// Parses one value, and names where it came from if that fails.
-    pub fn parse<T, E: Display>(&self, setting: &Setting, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<Option<T>> {
+    pub fn parse<T, E: Display>(
+        &self,
+        setting: &Setting,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
         let Some((values, origin)) = self.find(setting) else { return Ok(None) };
         parse(&values.join(",")).map(Some).map_err(|error| Error::usage(format!("{origin}: {error}")))
     }
@@ -124,7 +133,9 @@ impl Settings {
 
     pub fn present<T>(&self, setting: &Setting, value: Option<T>) -> Result<T> {
         let name = self.command.name;
-        value.ok_or_else(|| Error::usage(format!("{name} needs {} or {}", setting.flag(), setting.variable(name))))
+        value.ok_or_else(|| {
+            Error::usage(format!("{name} needs {} or {}", setting.flag(), setting.variable(name)))
+        })
     }
 
     pub fn switch(&self, setting: &Setting) -> Result<bool> {
@@ -143,7 +154,9 @@ impl Settings {
     {
         self.parse(setting, |text| {
             let number = text.parse().ok().filter(|number| range.contains(number));
-            number.ok_or_else(|| format!("{text:?} is not a whole number from {} to {}", range.start(), range.end()))
+            number.ok_or_else(|| {
+                format!("{text:?} is not a whole number from {} to {}", range.start(), range.end())
+            })
         })
     }
 
@@ -216,7 +229,8 @@ fn flatten(path: &str, table: &toml::Table, properties: &mut Vec<(String, String
 }
 
 fn read_file(path: &str) -> Result<toml::Table> {
-    let text = std::fs::read_to_string(path).map_err(|error| Error::usage(format!("cannot read {path}: {error}")))?;
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| Error::usage(format!("cannot read {path}: {error}")))?;
     let file: toml::Table = text.parse().map_err(|error: toml::de::Error| {
         // The error's own text quotes the line, which may hold a password.
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -227,9 +241,12 @@ fn read_file(path: &str) -> Result<toml::Table> {
             if common::ALL.iter().any(|setting| setting.name == name) {
                 continue;
             }
-            return Err(Error::usage(format!("{path}: {name:?} is neither a common setting nor a command's section")));
+            return Err(Error::usage(format!(
+                "{path}: {name:?} is neither a common setting nor a command's section"
+            )));
         };
-        let own = |key: &str| command.own_settings().any(|setting| setting.name == key && !setting.is_common());
+        let own =
+            |key: &str| command.own_settings().any(|setting| setting.name == key && !setting.is_common());
         if let Some(key) = section.keys().find(|key| !own(key)) {
             let common = common::ALL.iter().any(|setting| setting.name == key);
             let advice = if common { "it goes above the first section" } else { "see its --help" };

@@ -38,7 +38,8 @@ impl Filter {
         // What the user spelt out is not hidden from them.
         let spelt_out = usize::from(!source.is_empty() && !source.ends_with('/'));
         let hidden = below.split('/').skip(spelt_out).any(|segment| segment.starts_with(['_', '.']));
-        let matches = |set: &GlobSet| !set.is_empty() && [key, below, name].iter().any(|path| set.is_match(path));
+        let matches =
+            |set: &GlobSet| !set.is_empty() && [key, below, name].iter().any(|path| set.is_match(path));
         !hidden && (self.include.is_empty() || matches(&self.include)) && !matches(&self.exclude)
     }
 
@@ -54,14 +55,18 @@ impl Filter {
             if let Some(object) = context.store.head(source, None).await? {
                 // As in a listing, so that reading it takes no further permission.
                 let object = ObjectInfo { version: None, ..object };
-                return Ok(stream::iter(self.admits(&source.key, &source.key).then_some(Ok(object))).boxed_local());
+                return Ok(
+                    stream::iter(self.admits(&source.key, &source.key).then_some(Ok(object))).boxed_local()
+                );
             }
             if list_all(context, &prefix, true).boxed_local().try_next().await?.is_none() {
                 prefix = source.clone();
             }
         }
         let objects = list_all(context, &prefix, true);
-        Ok(objects.try_filter(move |object| ready(self.admits(&prefix.key, &object.location.key))).boxed_local())
+        Ok(objects
+            .try_filter(move |object| ready(self.admits(&prefix.key, &object.location.key)))
+            .boxed_local())
     }
 }
 
@@ -72,7 +77,8 @@ mod tests {
     #[test]
     fn markers_and_hidden_names_below_the_source_are_skipped() {
         let all = Filter::default();
-        for key in ["in/day=1/", "in/_SUCCESS", "in/.a.crc", "in/_tmp/a.log", "in/d_$folder$", "other/a.log"] {
+        for key in ["in/day=1/", "in/_SUCCESS", "in/.a.crc", "in/_tmp/a.log", "in/d_$folder$", "other/a.log"]
+        {
             assert!(!all.admits("in/", key), "{key}");
         }
         assert!(!all.admits("", "_millrace/fan/claim"));
@@ -82,7 +88,8 @@ mod tests {
 
     #[test]
     fn globs_match_the_key_the_path_or_the_name() {
-        let filter = |include: &str, exclude: &str| Filter::new(&[include.into()], &[exclude.into()]).unwrap();
+        let filter =
+            |include: &str, exclude: &str| Filter::new(&[include.into()], &[exclude.into()]).unwrap();
         for include in ["*.log", "in/d/*", "d/*.log", "app-?.log"] {
             assert!(filter(include, "x").admits("in/", "in/d/app-1.log"), "{include}");
         }

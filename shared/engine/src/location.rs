@@ -25,7 +25,9 @@ impl Location {
     /// Whether `object` is one that a job keeps in this state folder.
     pub fn holds_state(&self, object: &Location) -> bool {
         let below = object.key.strip_prefix(&self.folder().key).filter(|_| object.bucket == self.bucket);
-        below.is_some_and(|below| ["fan/", "split/", "roll/", "bundle/"].iter().any(|job| below.starts_with(job)))
+        below.is_some_and(|below| {
+            ["fan/", "split/", "roll/", "bundle/"].iter().any(|job| below.starts_with(job))
+        })
     }
 
     /// This place as a folder: ending in `/`, unless it is the bucket's root.

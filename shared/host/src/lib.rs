@@ -38,7 +38,9 @@ impl Machine {
             tracing::warn!("{name} is no setting of {}, and is ignored", settings.command().name);
         }
         let log: Option<Rc<dyn Log>> = match settings.get::<String>(&common::BROKERS)? {
-            Some(brokers) => Some(Rc::new(KafkaLog::new(Cluster::new(&brokers, settings.kafka_properties()?)?)?)),
+            Some(brokers) => {
+                Some(Rc::new(KafkaLog::new(Cluster::new(&brokers, settings.kafka_properties()?)?)?))
+            }
             None => None,
         };
         Ok(Context::new(self.store.clone(), log, self.system.clone()))
@@ -47,7 +49,8 @@ impl Machine {
 
 /// Runs `main` on the one thread that a job needs.
 pub fn block_on<T>(main: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("cannot start tokio");
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().expect("cannot start tokio");
     let outcome = runtime.block_on(Box::pin(main));
     // A call that still waits for a broker must not hold up the exit.
     runtime.shutdown_background();

@@ -31,7 +31,9 @@ impl System {
             let queue = queue.clone();
             let next = move || queue.lock().ok()?.recv().ok();
             // A panic reaches the job as a result that never comes; the thread goes on.
-            std::thread::spawn(move || std::iter::from_fn(next).for_each(|work| drop(catch_unwind(AssertUnwindSafe(work)))));
+            std::thread::spawn(move || {
+                std::iter::from_fn(next).for_each(|work| drop(catch_unwind(AssertUnwindSafe(work))))
+            });
         }
         System { work, cores, random: RefCell::default() }
     }

@@ -107,7 +107,10 @@ impl Cluster {
             // Cursors and dead letters must fit, however little the target topic takes.
             ("message.max.bytes", max_message_bytes.clamp(1_000_000, 1_000_000_000).to_string()),
             ("batch.size", max_message_bytes.min(BATCH_BYTES).to_string()),
-            ("queue.buffering.max.kbytes", (max_message_bytes.clamp(QUEUE_BYTES, MAX_RECORD_SIZE) / 1024 + 1).to_string()),
+            (
+                "queue.buffering.max.kbytes",
+                (max_message_bytes.clamp(QUEUE_BYTES, MAX_RECORD_SIZE) / 1024 + 1).to_string(),
+            ),
         ]);
         own.push(match id {
             Some(id) => ("transactional.id", id.to_owned()),

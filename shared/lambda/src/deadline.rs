@@ -20,7 +20,10 @@ mod tests {
 
     #[test]
     fn a_third_is_kept_for_committing_up_to_a_minute() {
-        assert_eq!(from_lambda(NOW as u64 + 9_000, NOW), Deadline { wind_down: NOW + 6_000, end: NOW + 9_000 });
+        assert_eq!(
+            from_lambda(NOW as u64 + 9_000, NOW),
+            Deadline { wind_down: NOW + 6_000, end: NOW + 9_000 }
+        );
         assert_eq!(from_lambda(NOW as u64 + 840_000, NOW).wind_down, NOW + 780_000);
     }
 

@@ -55,7 +55,9 @@ fn lane_ends(partitions: &Value) -> Option<Vec<LaneEnd>> {
             *end = record["offset"].as_i64()?.saturating_add(1).max(*end);
         }
     }
-    Some(ends.into_iter().map(|((topic, lane), end)| LaneEnd { topic: topic.to_owned(), lane, end }).collect())
+    Some(
+        ends.into_iter().map(|((topic, lane), end)| LaneEnd { topic: topic.to_owned(), lane, end }).collect(),
+    )
 }
 
 #[cfg(test)]
@@ -67,8 +69,10 @@ mod tests {
     #[test]
     fn a_kafka_event_gives_each_lane_its_end() {
         let record = |lane, offset| json!({"topic": "a-1.pointers", "partition": lane, "offset": offset});
-        let records = json!({"a-1.pointers-0": [record(0, 7), record(0, 9)], "a-1.pointers-2": [record(2, 0)]});
-        let Ok(Event::Kafka(ends)) = Event::parse(json!({"eventSource": "aws:kafka", "records": records})) else {
+        let records =
+            json!({"a-1.pointers-0": [record(0, 7), record(0, 9)], "a-1.pointers-2": [record(2, 0)]});
+        let Ok(Event::Kafka(ends)) = Event::parse(json!({"eventSource": "aws:kafka", "records": records}))
+        else {
             panic!("not taken for a Kafka event");
         };
         let end = |lane, end| LaneEnd { topic: "a-1.pointers".into(), lane, end };
@@ -77,10 +81,14 @@ mod tests {
 
     #[test]
     fn schedules_tick_and_strangers_are_refused() {
-        for event in [json!({}), json!(null), json!({"source": "aws.scheduler", "detail-type": "Scheduled Event"})] {
+        for event in
+            [json!({}), json!(null), json!({"source": "aws.scheduler", "detail-type": "Scheduled Event"})]
+        {
             assert!(matches!(Event::parse(event), Ok(Event::Tick)));
         }
-        for event in [json!({"comand": "status"}), json!([1]), json!({"Records": [{"eventSource": "aws:kinesis"}]})] {
+        for event in
+            [json!({"comand": "status"}), json!([1]), json!({"Records": [{"eventSource": "aws:kinesis"}]})]
+        {
             assert!(Event::parse(event).is_err());
         }
     }

@@ -13,9 +13,11 @@ pub fn line(function: &str, now: i64, report: &Report, failed_messages: usize) -
         ("SetAside", "Count", report.dead_letters.max(report.set_aside.len() as u64)),
         ("FailedMessages", "Count", failed_messages as u64),
     ];
-    let declared: Vec<_> = figures.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+    let declared: Vec<_> =
+        figures.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
     let directive = json!({"Namespace": "millrace", "Dimensions": [["FunctionName"]], "Metrics": declared});
-    let mut line = json!({"_aws": {"Timestamp": now, "CloudWatchMetrics": [directive]}, "FunctionName": function});
+    let mut line =
+        json!({"_aws": {"Timestamp": now, "CloudWatchMetrics": [directive]}, "FunctionName": function});
     figures.into_iter().for_each(|(name, _, value)| line[name] = value.into());
     line
 }

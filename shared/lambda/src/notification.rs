@@ -31,7 +31,9 @@ struct Created {
 impl Batch {
     pub(crate) fn parse(event: &Value) -> Option<Batch> {
         let records = event["Records"].as_array().filter(|records| !records.is_empty());
-        if let Some(records) = records.filter(|records| records.iter().all(|record| record["messageId"].is_string())) {
+        if let Some(records) =
+            records.filter(|records| records.iter().all(|record| record["messageId"].is_string()))
+        {
             let message = |record: &Value| Message {
                 id: record["messageId"].as_str().unwrap_or_default().to_owned(),
                 created: unwrap(&record["body"], MAX_WRAPPING),
@@ -79,7 +81,11 @@ fn find_created(event: &Value, depth: u32) -> Option<Vec<Created>> {
         return unwrap(&event["Message"], depth);
     }
     if let Some(kind) = event["detail-type"].as_str().filter(|_| event["detail"]["bucket"].is_object()) {
-        return if kind == "Object Created" { Some(vec![from_event_bridge(&event["detail"])?]) } else { Some(Vec::new()) };
+        return if kind == "Object Created" {
+            Some(vec![from_event_bridge(&event["detail"])?])
+        } else {
+            Some(Vec::new())
+        };
     }
     let mut created = Vec::new();
     for record in event["Records"].as_array()? {
@@ -111,9 +117,13 @@ fn from_event_bridge(detail: &Value) -> Option<Created> {
 
 fn notice(event: &Value, etag: &str, version: &str) -> Option<Notice> {
     let object = &event["object"];
-    let text = |name: &str| object[name].as_str().map(|text| text.trim_matches('"')).filter(|text| !text.is_empty());
+    let text =
+        |name: &str| object[name].as_str().map(|text| text.trim_matches('"')).filter(|text| !text.is_empty());
     Some(Notice {
-        location: Location::new(event["bucket"]["name"].as_str()?, millrace_s3::form_decode(object["key"].as_str()?)),
+        location: Location::new(
+            event["bucket"]["name"].as_str()?,
+            millrace_s3::form_decode(object["key"].as_str()?),
+        ),
         etag: text(etag).map(str::to_owned),
         version: text(version).filter(|version| *version != "null").map(str::to_owned),
         size: object["size"].as_u64(),
@@ -134,7 +144,8 @@ mod tests {
     }
 
     fn sqs(bodies: &[Value]) -> Value {
-        let record = |(id, body): (usize, &Value)| json!({"messageId": id.to_string(), "body": body.to_string()});
+        let record =
+            |(id, body): (usize, &Value)| json!({"messageId": id.to_string(), "body": body.to_string()});
         json!({"Records": bodies.iter().enumerate().map(record).collect::<Vec<_>>()})
     }
 
@@ -150,9 +161,11 @@ mod tests {
         let minio = s3("s3:ObjectCreated:CompleteMultipartUpload", "day%3D1%2Fa+b%2Bc+%C3%A9%2520.log");
         let localstack = s3("ObjectCreated:Put", "day%3D1/a%20b%2Bc%20%C3%A9%2520.log");
         let sns = json!({"Type": "Notification", "Message": aws.to_string()});
-        let detail = json!({"bucket": {"name": "b"}, "object": {"key": "day%3D1/a%20b%2Bc%20%C3%A9%2520.log"}});
+        let detail =
+            json!({"bucket": {"name": "b"}, "object": {"key": "day%3D1/a%20b%2Bc%20%C3%A9%2520.log"}});
         let bridge = json!({"detail-type": "Object Created", "detail": detail});
-        let wrapped = [json!({"Records": [{"Sns": sns}]}), sqs(&[sns]), sqs(&[aws.clone()]), sqs(&[bridge.clone()])];
+        let wrapped =
+            [json!({"Records": [{"Sns": sns}]}), sqs(&[sns]), sqs(&[aws.clone()]), sqs(&[bridge.clone()])];
         for event in [aws, minio, localstack, bridge].iter().chain(&wrapped) {
             assert_eq!(keys(event), [Some(vec![KEY.to_owned()])], "{event}");
         }
@@ -162,7 +175,13 @@ mod tests {
     fn tests_and_deletes_name_nothing_and_a_stranger_fails_alone() {
         let deleted = json!({"detail-type": "Object Deleted", "detail": {"bucket": {"name": "b"}}});
         let tagged = s3("s3:ObjectCreated:PutTagging", "k");
-        let batch = sqs(&[json!({"Event": "s3:TestEvent"}), s3("ObjectRemoved:Delete", "k"), deleted, tagged, json!("?")]);
+        let batch = sqs(&[
+            json!({"Event": "s3:TestEvent"}),
+            s3("ObjectRemoved:Delete", "k"),
+            deleted,
+            tagged,
+            json!("?"),
+        ]);
         assert_eq!(keys(&batch), [Some(vec![]), Some(vec![]), Some(vec![]), Some(vec![]), None]);
     }
 }

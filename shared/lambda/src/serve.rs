@@ -51,7 +51,10 @@ impl Invocation {
 pub fn serve(command: &'static Command, handle: impl AsyncFn(&Invocation, Event) -> Result<()>) -> ExitCode {
     millrace_host::init_logging(LogStyle::Json);
     if std::env::var_os("AWS_LAMBDA_RUNTIME_API").is_none() {
-        eprintln!("millrace-{0} runs on Lambda or under `cargo lambda watch`; here, use `millrace {0}`", command.name);
+        eprintln!(
+            "millrace-{0} runs on Lambda or under `cargo lambda watch`; here, use `millrace {0}`",
+            command.name
+        );
         return ExitCode::from(2);
     }
     let served = millrace_host::block_on(async {
@@ -110,7 +113,9 @@ fn settings_for(own: &'static Command, event: &Event) -> Result<Settings> {
             };
             let command = command.ok_or_else(|| {
                 let known = COMMANDS.join(", ");
-                Error::usage(format!("{name:?} is no command of this function: use {known}, or on fan and split backfill"))
+                Error::usage(format!(
+                    "{name:?} is no command of this function: use {known}, or on fan and split backfill"
+                ))
             })?;
             (command, Given::from_event(command, fields)?)
         }

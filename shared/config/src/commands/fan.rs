@@ -8,25 +8,39 @@ use crate::{Command, Setting, Settings, common};
 const SOURCE: Setting = Setting::source("An s3:// object or prefix to announce first");
 pub const TOPIC: Setting = Setting::value("topic", "NAME", "The topic that gets the records");
 pub const POINTERS: Setting = Setting::value("pointers", "TOPIC", "Another name for <topic>.pointers");
-const PARTITIONS: Setting = Setting::value("partitions", "N", "Partitions for the topic, if it is missing").default("6");
-const LANES: Setting = Setting::value("lanes", "N", "Partitions for the pointer topic, if it is missing").default("4");
+const PARTITIONS: Setting =
+    Setting::value("partitions", "N", "Partitions for the topic, if it is missing").default("6");
+const LANES: Setting =
+    Setting::value("lanes", "N", "Partitions for the pointer topic, if it is missing").default("4");
 const SPREAD: Setting =
     Setting::switch("spread", "Use every lane, where the order of objects would keep them in one");
-const REPLAY: Setting = Setting::value("replay", "ID", "Deliver again what was delivered before, once per ID");
+const REPLAY: Setting =
+    Setting::value("replay", "ID", "Deliver again what was delivered before, once per ID");
 const SOURCE_HEADERS: Setting =
     Setting::switch("source-headers", "Add the headers millrace.source and millrace.record");
-const MAX_RECORD_SIZE: Setting =
-    Setting::value("max-record-size", "SIZE", "A larger record is a dead letter. By default what the topic takes");
-const MAX_DEAD_LETTERS: Setting =
-    Setting::value("max-dead-letters", "N", "Past this many in one object, the rest of it is one dead letter")
-        .default("1000");
-const TAKEOVER: Setting =
-    Setting::value("takeover", "TIME", "How long a lane's cursor must stand still before another run takes it")
-        .default("15s");
-const DRY_RUN: Setting = Setting::switch("dry-run", "Print the first records as they would be sent, and claim nothing");
+const MAX_RECORD_SIZE: Setting = Setting::value(
+    "max-record-size",
+    "SIZE",
+    "A larger record is a dead letter. By default what the topic takes",
+);
+const MAX_DEAD_LETTERS: Setting = Setting::value(
+    "max-dead-letters",
+    "N",
+    "Past this many in one object, the rest of it is one dead letter",
+)
+.default("1000");
+const TAKEOVER: Setting = Setting::value(
+    "takeover",
+    "TIME",
+    "How long a lane's cursor must stand still before another run takes it",
+)
+.default("15s");
+const DRY_RUN: Setting =
+    Setting::switch("dry-run", "Print the first records as they would be sent, and claim nothing");
 
 /// What it takes to announce objects, beside the topic.
-pub const ANNOUNCING: &[Setting] = &[POINTERS, PARTITIONS, LANES, SPREAD, REPLAY, SOURCE_HEADERS, MAX_RECORD_SIZE];
+pub const ANNOUNCING: &[Setting] =
+    &[POINTERS, PARTITIONS, LANES, SPREAD, REPLAY, SOURCE_HEADERS, MAX_RECORD_SIZE];
 pub const DELIVERING: &[Setting] = &[MAX_DEAD_LETTERS, TAKEOVER];
 
 pub static COMMAND: Command = Command {
@@ -63,7 +77,8 @@ pub fn options(settings: &Settings) -> Result<fan::Options> {
 
 pub fn delivery(settings: &Settings, target: fan::Target) -> Result<fan::Options> {
     Ok(fan::Options {
-        max_dead_letters: settings.present(&MAX_DEAD_LETTERS, settings.number(&MAX_DEAD_LETTERS, 0..=u64::MAX)?)?,
+        max_dead_letters: settings
+            .present(&MAX_DEAD_LETTERS, settings.number(&MAX_DEAD_LETTERS, 0..=u64::MAX)?)?,
         takeover: settings.present(&TAKEOVER, settings.duration(&TAKEOVER)?)?,
         ..fan::Options::new(target)
     })
@@ -85,10 +100,13 @@ pub fn target(settings: &Settings) -> Result<fan::Target> {
         spread: settings.switch(&SPREAD)?,
         ..fan::Target::new(&topic)
     };
-    topic_name(&target.dead_letters()).map_err(|_| Error::usage("the topic's name leaves no room for .dead-letters"))?;
+    topic_name(&target.dead_letters())
+        .map_err(|_| Error::usage("the topic's name leaves no room for .dead-letters"))?;
     if let Some(pointers) = settings.parse(&POINTERS, topic_name)? {
         if [topic, target.cursors(), target.dead_letters()].contains(&pointers) {
-            return Err(Error::usage(format!("--pointers needs a topic of its own, and {pointers} has another use")));
+            return Err(Error::usage(format!(
+                "--pointers needs a topic of its own, and {pointers} has another use"
+            )));
         }
         target.pointers = pointers;
     }

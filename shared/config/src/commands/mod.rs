@@ -2,10 +2,11 @@
 
 pub mod fan;
 pub mod reading;
+pub mod split;
 
 use crate::Command;
 
-pub static ALL: &[&Command] = &[&fan::COMMAND];
+pub static ALL: &[&Command] = &[&fan::COMMAND, &split::COMMAND];
 
 pub fn find(name: &str) -> Option<&'static Command> {
     ALL.iter().copied().find(|command| command.name == name)

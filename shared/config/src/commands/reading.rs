@@ -10,12 +10,18 @@ const FORMAT: Setting = Setting::value(
     "NAME",
     "auto (the default), lines, json, csv, tsv, cloudtrail, cloudwatch, envelope or sequencefile",
 );
-const KEY: Setting =
-    Setting::value("key", "FIELD", "The field (user.id) that is each record's key, partitioned as Java clients do");
-const DELIMITER: Setting = Setting::value("delimiter", "CHAR", "CSV's separator, where the header does not show it");
+const KEY: Setting = Setting::value(
+    "key",
+    "FIELD",
+    "The field (user.id) that is each record's key, partitioned as Java clients do",
+);
+const DELIMITER: Setting =
+    Setting::value("delimiter", "CHAR", "CSV's separator, where the header does not show it");
 const COLUMNS: Setting = Setting::list("columns", "NAMES", "The column names of CSV that has no header");
-const SKIP_ROWS: Setting = Setting::value("skip-rows", "N", "Lines to pass over first, such as a title above the header");
-const ENCODING: Setting = Setting::value("encoding", "NAME", "The text's encoding, such as windows-1252, if not UTF-8");
+const SKIP_ROWS: Setting =
+    Setting::value("skip-rows", "N", "Lines to pass over first, such as a title above the header");
+const ENCODING: Setting =
+    Setting::value("encoding", "NAME", "The text's encoding, such as windows-1252, if not UTF-8");
 
 pub const READING: &[Setting] = &[FORMAT, KEY, DELIMITER, COLUMNS, SKIP_ROWS, ENCODING];
 

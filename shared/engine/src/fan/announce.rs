@@ -1,14 +1,16 @@
 //! Writing pointers.
 
 use futures::{StreamExt, TryStreamExt, stream, stream::LocalBoxStream};
-use millrace_codec::{BatchBuilder, Format};
+use millrace_codec::{BatchBuilder, Format, Reading};
 
 use super::{
     Options, Target,
     claim::{self, Claim, Claims, Outcome},
     ledger::{CursorTopic, Folder, Ledger},
+    letter::Letter,
     pieces,
     pointer::{MAX_POINTER_SIZE, Pointer},
+    session::single,
     topics::Topics,
 };
 use crate::{Context, Error, Filter, Location, Result, log::Destination, store::ObjectInfo, stored};
@@ -34,7 +36,12 @@ impl Notice {
 
 impl From<ObjectInfo> for Notice {
     fn from(object: ObjectInfo) -> Notice {
-        Notice { location: object.location, etag: Some(object.etag), version: object.version, size: Some(object.size) }
+        Notice {
+            location: object.location,
+            etag: Some(object.etag),
+            version: object.version,
+            size: Some(object.size),
+        }
     }
 }
 
@@ -56,16 +63,31 @@ impl<'a> Announcer<'a> {
     pub async fn open(context: &'a Context, target: &'a Target, bucket: &str) -> Result<Announcer<'a>> {
         let topics = Topics::ensure(context, target).await?;
         let cursor_topic = CursorTopic::new();
-        let folder = cursor_topic.folder(context, target, &topics, Some(Location::default_state(bucket))).await?;
+        let folder =
+            cursor_topic.folder(context, target, &topics, Some(Location::default_state(bucket))).await?;
         let folder = folder.expect("one was proposed");
-        let (ledger, ()) = futures::try_join!(folder.read_ledger(context, target), folder.try_writing(context))?;
+        let (ledger, ()) =
+            futures::try_join!(folder.read_ledger(context, target), folder.try_writing(context))?;
         let reading = &target.handling.reading;
         let ordered = match reading.format.unwrap_or_default() {
             _ if target.spread || topics.pointers.partitions == 1 => Some(false),
             Format::Auto if reading.key.is_none() => None,
             format => Some(format == Format::Envelope || reading.key.is_some()),
         };
-        Ok(Announcer { context, target, topics, cursor_topic, folder, ledger, waiting: BatchBuilder::default(), ordered })
+        Ok(Announcer {
+            context,
+            target,
+            topics,
+            cursor_topic,
+            folder,
+            ledger,
+            waiting: BatchBuilder::default(),
+            ordered,
+        })
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.target.topic
     }
 
     /// Where the topic's claims are kept.
@@ -81,10 +103,21 @@ impl<'a> Announcer<'a> {
         self.add_pointer(&self.pointer(object)).await.map(|()| true)
     }
 
-    /// The objects of one `series` keep their order, unless the target spreads them.
-    pub async fn add_in_series(&mut self, object: &Notice, series: &str) -> Result<()> {
-        let series = (!self.target.spread).then(|| series.to_owned());
-        self.add_pointer(&Pointer { series, ..self.pointer(object) }).await
+    /// The pieces of one `series` keep their order, unless the target spreads them.
+    pub async fn add_piece(&mut self, piece: &Notice, series: &str, reading: &Reading) -> Result<()> {
+        let mut pointer =
+            Pointer { series: (!self.target.spread).then(|| series.to_owned()), ..self.pointer(piece) };
+        pointer.handling.reading = reading.clone();
+        self.add_pointer(&pointer).await
+    }
+
+    /// For an object that will get no pointer.
+    pub async fn add_dead_letter(&self, object: &Notice, reason: &str) -> Result<()> {
+        let letter = single(&stored::encode(&Letter::new(&self.pointer(object), None, reason)));
+        self.context
+            .log()?
+            .append(Destination { topic: &self.topics.dead_letters.name, partition: 0 }, &letter)
+            .await
     }
 
     /// Announces and flushes a whole listing, and returns how many objects that was.
@@ -106,14 +139,18 @@ impl<'a> Announcer<'a> {
 
     pub(super) async fn add_pointer(&mut self, pointer: &Pointer) -> Result<()> {
         let ordered = match self.ordered {
+            _ if pointer.series.is_some() => true,
             Some(ordered) => ordered,
             None => *self.ordered.insert(pieces::holds_envelopes(self.context, pointer).await),
         };
         let lanes = self.topics.pointers.partitions;
-        let lane = if ordered { 0 } else { spread(pointer.series.as_ref().unwrap_or(&pointer.path), lanes) };
+        let lane = if ordered { 0 } else { spread(&pointer.path, lanes) };
         let bytes = pointer.encode();
         if bytes.len() > MAX_POINTER_SIZE {
-            return Err(Error::usage(format!("the reading settings take over {} KiB", MAX_POINTER_SIZE >> 10)));
+            return Err(Error::usage(format!(
+                "the reading settings take over {} KiB",
+                MAX_POINTER_SIZE >> 10
+            )));
         }
         self.waiting.push(0, None, Some(&bytes)).partition = lane;
         if self.waiting.size() >= BATCH_SIZE { self.flush().await } else { Ok(()) }
@@ -124,7 +161,10 @@ impl<'a> Announcer<'a> {
         if batch.is_empty() {
             return Ok(());
         }
-        self.context.log()?.append(Destination { topic: &self.topics.pointers.name, partition: 0 }, &batch).await
+        self.context
+            .log()?
+            .append(Destination { topic: &self.topics.pointers.name, partition: 0 }, &batch)
+            .await
     }
 
     /// Takes `source`'s claim for the split with this state, so that fan does not deliver it as well.

@@ -20,9 +20,16 @@ const MAX_ATTEMPTS: u32 = 5;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "by", rename_all = "snake_case")]
 pub enum Claim {
-    Pointer { pointers_id: String, cursors_id: String, lane: i32, offset: i64 },
+    Pointer {
+        pointers_id: String,
+        cursors_id: String,
+        lane: i32,
+        offset: i64,
+    },
     /// The object's records are delivered as those of its pieces.
-    Split { state: Location },
+    Split {
+        state: Location,
+    },
 }
 
 pub enum Outcome {
@@ -56,9 +63,9 @@ impl Claims<'_> {
                 return Ok(if found == *ours { Outcome::Ours(inherited) } else { Outcome::Theirs(found) });
             };
             let mut lost = self.ledger.lost.iter();
-            if let Some(lost) =
-                lost.find(|lost| lost.pointers_id == *pointers_id && lost.lane == *lane && lost.offsets.contains(offset))
-            {
+            if let Some(lost) = lost.find(|lost| {
+                lost.pointers_id == *pointers_id && lost.lane == *lane && lost.offsets.contains(offset)
+            }) {
                 // Claims are never changed, so the heir takes one with a name derived from this one's.
                 inherited = lost.inside.clone().filter(|_| lost.offsets.start == *offset).or(inherited);
                 name = hex::encode(stored::digest(&[&name]));
@@ -66,7 +73,8 @@ impl Claims<'_> {
             }
             for (id, topic) in [(pointers_id, &self.topics.pointers), (cursors_id, &self.topics.cursors)] {
                 if *id != topic.id && !self.ledger.retired.contains(id) {
-                    let what = format!("the claim {at} is from before the topic {} was created again", topic.name);
+                    let what =
+                        format!("the claim {at} is from before the topic {} was created again", topic.name);
                     return Err(Error::stopped(what, &self.target.repair()));
                 }
             }
@@ -80,7 +88,9 @@ impl Claims<'_> {
     async fn create(&self, at: &Location, ours: &Claim) -> Result<Claim> {
         let context = self.context;
         for attempt in 1..=MAX_ATTEMPTS {
-            if let Put::Written { .. } = context.store.put(at, stored::encode(ours), Condition::Absent).await? {
+            if let Put::Written { .. } =
+                context.store.put(at, stored::encode(ours), Condition::Absent).await?
+            {
                 return Ok(ours.clone());
             }
             if let Some((bytes, _)) = read_small(context, at).await? {

@@ -59,7 +59,10 @@ impl Cursor {
     pub async fn read(context: &Context, topic: &str, lane: i32) -> Result<(Option<Cursor>, bool)> {
         let log = context.log()?;
         let lanes = [lane];
-        let (start, end) = futures::try_join!(log.offsets(topic, &lanes, Mark::Start), log.offsets(topic, &lanes, Mark::End))?;
+        let (start, end) = futures::try_join!(
+            log.offsets(topic, &lanes, Mark::Start),
+            log.offsets(topic, &lanes, Mark::End)
+        )?;
         let (start, end) = (start[0], end[0]);
         let (mut until, mut step, mut settled) = (end, 8, true);
         while until > start {
@@ -74,7 +77,10 @@ impl Cursor {
             }
             settled &= reached >= until;
             if let Some(bytes) = newest {
-                return Ok((Some(stored::decode(&bytes, format_args!("the cursor of lane {lane} in {topic}"))?), settled));
+                return Ok((
+                    Some(stored::decode(&bytes, format_args!("the cursor of lane {lane} in {topic}"))?),
+                    settled,
+                ));
             }
             (until, step) = (from, step * 8);
         }

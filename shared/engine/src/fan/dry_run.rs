@@ -38,7 +38,12 @@ pub async fn preview(
     Ok(())
 }
 
-async fn show(context: &Context, options: &Options, object: ObjectInfo, left: &mut u64) -> Result<(), Unreadable> {
+async fn show(
+    context: &Context,
+    options: &Options,
+    object: ObjectInfo,
+    left: &mut u64,
+) -> Result<(), Unreadable> {
     let handling = &options.target.handling;
     let url = object.location.to_string();
     let (bucket, path) = (object.location.bucket, object.location.key);
@@ -60,7 +65,10 @@ async fn show(context: &Context, options: &Options, object: ObjectInfo, left: &m
             piece.batch.iter().for_each(|record| report.list("preview", describe(record)));
         });
         for reject in piece.rejects.into_iter().filter(|reject| reject.record <= last) {
-            set_aside(context, SetAside { source: url.clone(), record: Some(reject.record), reason: reject.reason });
+            set_aside(
+                context,
+                SetAside { source: url.clone(), record: Some(reject.record), reason: reject.reason },
+            );
         }
     }
     Ok(())

@@ -94,9 +94,11 @@ async fn follow_lanes(run: &Run<'_>) -> Result<()> {
         match polled {
             Ok(Some(ends)) => {
                 for (lane, end) in ends {
-                    if reached.get(&lane).is_none_or(|reached| reached.is_some_and(|reached| reached != end)) {
+                    if reached.get(&lane).is_none_or(|reached| reached.is_some_and(|reached| reached != end))
+                    {
                         reached.insert(lane, None);
-                        working.push(async move { Lane::new(run, lane).reach(end).await.map(|_| (lane, end)) });
+                        working
+                            .push(async move { Lane::new(run, lane).reach(end).await.map(|_| (lane, end)) });
                     }
                 }
             }
@@ -142,7 +144,8 @@ async fn announce_new(
                  send its notifications to split, and follow the topic without a source"
             )));
         }
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((&object.location.key, &object.etag));
+        let hash =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((&object.location.key, &object.etag));
         listed.push(hash);
         if announced.binary_search(&hash).is_err() {
             announcer.add(&object.into()).await?;

@@ -129,9 +129,15 @@ impl<'a> Lane<'a> {
                 "the cursor of lane {lane} is not for {name}: that topic was created again, or --pointers has changed"
             ))
         } else if next < view.start {
-            Some(format!("pointers {next} to {} of lane {lane} of {name} were deleted unread", view.start - 1))
+            Some(format!(
+                "pointers {next} to {} of lane {lane} of {name} were deleted unread",
+                view.start - 1
+            ))
         } else if next > view.end {
-            Some(format!("lane {lane} of {name} ends at {}, before its cursor at {next}: Kafka lost pointers", view.end))
+            Some(format!(
+                "lane {lane} of {name} ends at {}, before its cursor at {next}: Kafka lost pointers",
+                view.end
+            ))
         } else {
             None
         }
@@ -140,7 +146,11 @@ impl<'a> Lane<'a> {
     /// A lane with no cursor is new, unless its consumer group remembers one.
     pub async fn remembered_position(&self) -> Result<Option<i64>> {
         let Run { context, options, topics, .. } = self.run;
-        match context.log()?.group_offsets(&options.target.group(), &topics.pointers.name, &[self.number]).await {
+        match context
+            .log()?
+            .group_offsets(&options.target.group(), &topics.pointers.name, &[self.number])
+            .await
+        {
             Ok(offsets) => Ok(offsets[0]),
             // The claims tell as well, only later.
             Err(error) if error.kind == ErrorKind::Failed => Ok(None),

@@ -69,7 +69,10 @@ impl Folder {
 
     pub async fn read_ledger(&self, context: &Context, target: &Target) -> Result<Ledger> {
         self.find_ledger(context).await?.ok_or_else(|| {
-            let what = format!("the claims in {} have been deleted, so objects could be delivered again", self.location);
+            let what = format!(
+                "the claims in {} have been deleted, so objects could be delivered again",
+                self.location
+            );
             Error::stopped(what, &target.repair())
         })
     }
@@ -86,7 +89,12 @@ impl Folder {
 
     pub async fn try_writing(&self, context: &Context) -> Result<()> {
         let probe = self.location.join("probe");
-        context.store.put(&probe, bytes::Bytes::new(), Condition::Always).await.map(drop).map_err(advise_state)
+        context
+            .store
+            .put(&probe, bytes::Bytes::new(), Condition::Always)
+            .await
+            .map(drop)
+            .map_err(advise_state)
     }
 }
 
@@ -105,7 +113,12 @@ impl CursorTopic {
         CursorTopic { first_partition: Mutex::new(()), folder: Mutex::new(None) }
     }
 
-    pub async fn cursor(&self, context: &Context, topics: &Topics, lane: i32) -> Result<(Option<Cursor>, bool)> {
+    pub async fn cursor(
+        &self,
+        context: &Context,
+        topics: &Topics,
+        lane: i32,
+    ) -> Result<(Option<Cursor>, bool)> {
         let _turn = if lane == 0 { Some(self.first_partition.lock().await) } else { None };
         Cursor::read(context, &topics.cursors.name, lane).await
     }
@@ -131,7 +144,10 @@ impl CursorTopic {
             let mut record = BatchBuilder::default();
             let key = format!("{PLACE_KEY}{}", context.token());
             record.push(0, Some(key.as_bytes()), Some(&stored::encode(&PlaceRecord { state }))).partition = 0;
-            context.log()?.append(Destination { topic: &topics.cursors.name, partition: 0 }, &record.finish()).await?;
+            context
+                .log()?
+                .append(Destination { topic: &topics.cursors.name, partition: 0 }, &record.finish())
+                .await?;
             recorded = Some(self.await_recorded_state(context, topics).await?);
         }
         if let (Some(recorded), Some(given)) = (&recorded, &given)
@@ -160,13 +176,16 @@ impl CursorTopic {
     async fn recorded_state(&self, context: &Context, topics: &Topics) -> Result<Option<Location>> {
         let _turn = self.first_partition.lock().await;
         let (log, topic) = (context.log()?, &topics.cursors.name);
-        let (start, end) = futures::try_join!(log.offsets(topic, &[0], Mark::Start), log.offsets(topic, &[0], Mark::End))?;
+        let (start, end) =
+            futures::try_join!(log.offsets(topic, &[0], Mark::Start), log.offsets(topic, &[0], Mark::End))?;
         let mut fetches = log.read(topic, vec![(0, start[0]..end[0])]);
         while let Some(fetched) = fetches.try_next().await? {
             let is_place = |key: &[u8]| key.starts_with(PLACE_KEY.as_bytes());
             if let Some(record) = fetched.batch.iter().find(|record| record.key().is_some_and(is_place)) {
                 let place = format_args!("record {} of {topic}", record.entry.number);
-                return Ok(Some(stored::decode::<PlaceRecord>(record.value().unwrap_or_default(), place)?.state));
+                return Ok(Some(
+                    stored::decode::<PlaceRecord>(record.value().unwrap_or_default(), place)?.state,
+                ));
             }
         }
         Ok(None)

@@ -36,7 +36,13 @@ pub struct Letter {
 impl Letter {
     pub fn new(pointer: &Pointer, part: Option<Part>, reason: impl Into<String>) -> Letter {
         let pointer = Pointer { redrive: Vec::new(), ..pointer.clone() };
-        Letter { source: pointer.location().to_string(), part, byte_offset: None, reason: reason.into(), pointer: Some(pointer) }
+        Letter {
+            source: pointer.location().to_string(),
+            part,
+            byte_offset: None,
+            reason: reason.into(),
+            pointer: Some(pointer),
+        }
     }
 
     pub fn for_bad_pointer(topic: &str, lane: i32, offset: i64, mut reason: String) -> Letter {
@@ -77,8 +83,13 @@ impl Selection {
 
     /// What is left once the first `passed` records are dealt with.
     pub fn beyond(&self, passed: u64) -> impl Iterator<Item = Part> {
-        let singles = self.records.range(passed + 1..).filter(|&&number| self.after.is_none_or(|after| number <= after));
-        singles.map(|&number| Part::Record(number)).chain(self.after.map(|after| Part::AfterRecord(after.max(passed))))
+        let singles = self
+            .records
+            .range(passed + 1..)
+            .filter(|&&number| self.after.is_none_or(|after| number <= after));
+        singles
+            .map(|&number| Part::Record(number))
+            .chain(self.after.map(|after| Part::AfterRecord(after.max(passed))))
     }
 
     /// Dead letters for what is left once the first `passed` records are dealt with.

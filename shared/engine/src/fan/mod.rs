@@ -24,6 +24,7 @@ mod topics;
 
 pub use announce::{Announcer, Notice};
 pub use options::{Options, Target};
+pub(crate) use pieces::Unreadable;
 pub use pointer::Handling;
 
 use crate::{Context, Error, Result, log::Mark};
@@ -52,7 +53,8 @@ pub async fn run(context: &Context, options: &Options) -> Result<()> {
 
 /// Announces those of `objects` that the options admit, and delivers all that is announced.
 pub async fn deliver_notified(context: &Context, options: &Options, objects: &[Notice]) -> Result<()> {
-    let mut admitted = objects.iter().filter(|object| object.is_in(options.source.as_ref(), &options.filter)).peekable();
+    let mut admitted =
+        objects.iter().filter(|object| object.is_in(options.source.as_ref(), &options.filter)).peekable();
     let Some(first) = admitted.peek() else { return Ok(()) };
     let mut announcer = Announcer::open(context, &options.target, &first.location.bucket).await?;
     for object in admitted {
@@ -67,16 +69,27 @@ pub async fn deliver_lanes(context: &Context, options: &Options, goals: &[(i32, 
     let run = Run::open(context, options).await?;
     let pointers = &run.topics.pointers;
     if let Some((lane, _)) = goals.iter().find(|(lane, _)| !(0..pointers.partitions).contains(lane)) {
-        return Err(Error::failed(format!("the event names lane {lane}, which {} does not have", pointers.name)));
+        return Err(Error::failed(format!(
+            "the event names lane {lane}, which {} does not have",
+            pointers.name
+        )));
     }
     let (log, lanes) = (context.log()?, goals.iter().map(|&(lane, _)| lane).collect::<Vec<_>>());
     let stable = log.offsets(&pointers.name, &lanes, Mark::Stable).await?;
     let ends = log.offsets(&pointers.name, &lanes, Mark::End).await?;
     // Taking all that is readable saves invocations.
-    let goals = goals.iter().zip(stable).zip(ends).map(|((&(lane, goal), stable), end)| (lane, goal.max(stable).min(end)));
+    let goals = goals
+        .iter()
+        .zip(stable)
+        .zip(ends)
+        .map(|((&(lane, goal), stable), end)| (lane, goal.max(stable).min(end)));
     run.reach(goals.collect()).await
 }
 
 async fn deliver(context: &Context, options: &Options) -> Result<()> {
-    if options.follow { follow::follow(context, options).await } else { Run::open(context, options).await?.drain().await }
+    if options.follow {
+        follow::follow(context, options).await
+    } else {
+        Run::open(context, options).await?.drain().await
+    }
 }

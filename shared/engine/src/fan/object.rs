@@ -41,22 +41,41 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    pub fn new(pipeline: &'a Pipeline<'a>, offset: i64, object: Owned<'a>, inside: Option<Inside>) -> Delivery<'a> {
+    pub fn new(
+        pipeline: &'a Pipeline<'a>,
+        offset: i64,
+        object: Owned<'a>,
+        inside: Option<Inside>,
+    ) -> Delivery<'a> {
         let Run { options, topics, .. } = pipeline.lane.run;
         let Owned { mut pointer, selection, inherited, fetched } = object;
         // A topic that was created again has none of the earlier records.
         let resume = inside.into_iter().chain(inherited).find(|inside| inside.topic_id == topics.records.id);
         let partitions = topics.records.partitions;
         let in_turn = (offset + i64::from(pipeline.lane.number)) % i64::from(partitions);
-        let mut partition = pointer.series.as_ref().map_or(in_turn as i32, |series| spread(series, partitions));
+        let mut partition =
+            pointer.series.as_ref().map_or(in_turn as i32, |series| spread(series, partitions));
         let (mut dead_letters, mut passed) = (0, 0);
         pointer.handling = pointer.handling.or(&options.target.handling);
         if let Some(inside) = &resume {
             pointer.handling = inside.handling.clone();
-            (partition, dead_letters, passed) = (inside.partition, inside.dead_letters, inside.position.records());
+            (partition, dead_letters, passed) =
+                (inside.partition, inside.dead_letters, inside.position.records());
         }
         let url = pointer.location().to_string();
-        Delivery { pipeline, offset, pointer, url, selection, fetched, resume, partition, dead_letters, passed, exposed: false }
+        Delivery {
+            pipeline,
+            offset,
+            pointer,
+            url,
+            selection,
+            fetched,
+            resume,
+            partition,
+            dead_letters,
+            passed,
+            exposed: false,
+        }
     }
 
     /// Returns whether the object was read to its end.
@@ -96,13 +115,14 @@ impl<'a> Delivery<'a> {
             && let Some(Piece { mut batch, rejects, position }) = pieces.next().await?
         {
             read = read.max(position.records());
-            let mut letters = self.sort_out(&mut batch, rejects).map_err(Unreadable::Surroundings)?;
+            let mut letters = self.sort_out(&mut batch, rejects)?;
             let room = options.max_dead_letters.saturating_sub(self.dead_letters);
             if let Some(&Letter { part: Some(Part::Record(first_over)), .. }) = letters.get(room as usize) {
                 letters.truncate(room as usize);
                 batch.entries.retain(|entry| entry.number < first_over);
                 read = first_over - 1;
-                gave_up = Some(format!("more than {} bad records (--max-dead-letters)", options.max_dead_letters));
+                gave_up =
+                    Some(format!("more than {} bad records (--max-dead-letters)", options.max_dead_letters));
             }
             self.dead_letters += letters.len() as u64;
 
@@ -132,8 +152,12 @@ impl<'a> Delivery<'a> {
 
     fn place(&self, position: Position) -> Place {
         let topic_id = self.pipeline.lane.run.topics.records.id.clone();
-        let (handling, partition, dead_letters) = (self.pointer.handling.clone(), self.partition, self.dead_letters);
-        Place { next: self.offset, inside: Some(Inside { topic_id, position, handling, partition, dead_letters }) }
+        let (handling, partition, dead_letters) =
+            (self.pointer.handling.clone(), self.partition, self.dead_letters);
+        Place {
+            next: self.offset,
+            inside: Some(Inside { topic_id, position, handling, partition, dead_letters }),
+        }
     }
 
     fn has_source_headers(&self) -> bool {
@@ -142,7 +166,12 @@ impl<'a> Delivery<'a> {
 
     fn max_record_size(&self) -> usize {
         let headers = if self.has_source_headers() { self.url.len() + 64 } else { 0 };
-        let taken = self.pipeline.config.max_message_bytes.min(MAX_RECORD_SIZE).saturating_sub(BATCH_OVERHEAD + headers);
+        let taken = self
+            .pipeline
+            .config
+            .max_message_bytes
+            .min(MAX_RECORD_SIZE)
+            .saturating_sub(BATCH_OVERHEAD + headers);
         self.pointer.handling.max_record_size.map_or(taken, |asked| taken.min(asked as usize))
     }
 
@@ -158,7 +187,8 @@ impl<'a> Delivery<'a> {
         };
         // One more than can be sent shows that there were too many.
         let most = self.pipeline.lane.run.options.max_dead_letters.saturating_add(1) as usize;
-        let mut bad: Vec<_> = rejects.into_iter().map(|reject| (reject.record, Some(reject.offset), reject.reason)).collect();
+        let mut bad: Vec<_> =
+            rejects.into_iter().map(|reject| (reject.record, Some(reject.offset), reject.reason)).collect();
         if self.pipeline.config.compacted {
             let reason = "the record has no key, which a compacted topic refuses: give --key";
             let keyless = batch.entries.extract_if(.., |entry| entry.key.of(&batch.extra).is_none());
@@ -171,22 +201,33 @@ impl<'a> Delivery<'a> {
         if self.has_source_headers() {
             add_source_headers(batch, &self.url);
         }
-        Ok(bad.into_iter().take(most).map(|(number, offset, reason)| letter(number, offset, reason)).collect())
+        Ok(bad
+            .into_iter()
+            .take(most)
+            .map(|(number, offset, reason)| letter(number, offset, reason))
+            .collect())
     }
 
     /// An envelope keeps its partition and its timestamp, so the topic has to take both.
     fn check_restorable(&self, batch: &Batch) -> Result<()> {
         let (Run { context, topics, .. }, config) = (self.pipeline.lane.run, self.pipeline.config);
         let (topic, url) = (&topics.records, &self.url);
-        if let Some(Entry { partition, .. }) = batch.entries.iter().find(|entry| entry.partition >= topic.partitions) {
+        if let Some(Entry { partition, .. }) =
+            batch.entries.iter().find(|entry| entry.partition >= topic.partitions)
+        {
             let needed = partition + 1;
             let name = &topic.name;
-            return Err(Error::failed(format!("{url} has records of partition {partition}: give {name} {needed} or more")));
+            return Err(Error::failed(format!(
+                "{url} has records of partition {partition}: give {name} {needed} or more"
+            )));
         }
-        let oldest_kept = config.retention_ms.filter(|_| !config.log_append_time).map_or(0, |ms| context.now() - ms);
+        let oldest_kept =
+            config.retention_ms.filter(|_| !config.log_append_time).map_or(0, |ms| context.now() - ms);
         if batch.entries.iter().any(|entry| (0..oldest_kept).contains(&entry.timestamp)) {
             let name = &topic.name;
-            return Err(Error::failed(format!("{url} has records that {name} would delete at once: raise its retention.ms")));
+            return Err(Error::failed(format!(
+                "{url} has records that {name} would delete at once: raise its retention.ms"
+            )));
         }
         Ok(())
     }

@@ -29,6 +29,12 @@ impl From<ReadError> for Unreadable {
     }
 }
 
+impl From<Error> for Unreadable {
+    fn from(error: Error) -> Unreadable {
+        Unreadable::Surroundings(error)
+    }
+}
+
 impl From<Fault> for Unreadable {
     fn from(fault: Fault) -> Unreadable {
         Unreadable::Data(fault.reason)

@@ -34,11 +34,18 @@ const POINTERS_PER_READ: i64 = 2000;
 
 pub enum Step {
     /// `partition` is for those with neither a key nor their own.
-    Records { batch: Batch, partition: i32 },
+    Records {
+        batch: Batch,
+        partition: i32,
+    },
     Letters(Vec<Letter>),
     Append(Box<Pointer>),
     /// All the steps so far may be committed, with this cursor.
-    Reached { place: Place, objects: u64, duplicates: u64 },
+    Reached {
+        place: Place,
+        objects: u64,
+        duplicates: u64,
+    },
     CommitNow,
     /// The open transaction holds records that must not be delivered.
     StartOver,
@@ -89,7 +96,11 @@ impl<'a> Pipeline<'a> {
         // Of two pointers to one object the earlier must win the claim, or objects change their order.
         let mut recent = VecDeque::new();
         let prepared = self.items(first, goal).map_ok(|Item { offset, pointer }| {
-            let name = pointer.as_ref().ok().and_then(Option::as_ref).map(|it| claim::name(&self.lane.run.topics, it, None));
+            let name = pointer
+                .as_ref()
+                .ok()
+                .and_then(Option::as_ref)
+                .map(|it| claim::name(&self.lane.run.topics, it, None));
             let repeated = name.is_some() && recent.contains(&name);
             recent.truncate(POINTERS_AHEAD);
             recent.push_front(name);
@@ -97,10 +108,17 @@ impl<'a> Pipeline<'a> {
                 let prepared = match pointer {
                     Ok(None) => Prepared::Nothing,
                     Ok(Some(pointer)) if repeated => Prepared::Postponed(Box::new(pointer)),
-                    Ok(Some(pointer)) => prepare(self, offset, pointer).await.map_err(|error| self.blame(offset, error))?,
+                    Ok(Some(pointer)) => {
+                        prepare(self, offset, pointer).await.map_err(|error| self.blame(offset, error))?
+                    }
                     Err(reason) => {
                         let topic = &self.lane.run.topics.pointers.name;
-                        Prepared::Letters(vec![Letter::for_bad_pointer(topic, self.lane.number, offset, reason)])
+                        Prepared::Letters(vec![Letter::for_bad_pointer(
+                            topic,
+                            self.lane.number,
+                            offset,
+                            reason,
+                        )])
                     }
                 };
                 Ok((offset, prepared))
@@ -145,7 +163,8 @@ impl<'a> Pipeline<'a> {
                 (next, weight) = (after, weight + batch.weight());
                 batches.push(batch);
             }
-            let last = batches.iter().rev().find_map(|batch| batch.entries.last()).map(|entry| entry.number as i64);
+            let last =
+                batches.iter().rev().find_map(|batch| batch.entries.last()).map(|entry| entry.number as i64);
             let gap = (last != Some(next - 1)).then_some(Item { offset: next - 1, pointer: Ok(None) });
             let items = batches.into_iter().flat_map(|batch| {
                 (0..batch.len()).filter_map(move |index| {
@@ -158,7 +177,13 @@ impl<'a> Pipeline<'a> {
         reads.try_flatten()
     }
 
-    async fn finish(&self, offset: i64, mut item: Prepared<'_>, inside: Option<Inside>, steps: &mut Steps) -> Result<()> {
+    async fn finish(
+        &self,
+        offset: i64,
+        mut item: Prepared<'_>,
+        inside: Option<Inside>,
+        steps: &mut Steps,
+    ) -> Result<()> {
         if let Prepared::Postponed(pointer) = item {
             item = prepare(self, offset, *pointer).await?;
         }
@@ -168,7 +193,9 @@ impl<'a> Pipeline<'a> {
             Prepared::Duplicate => duplicates = 1,
             Prepared::Letters(letters) => steps.send(Step::Letters(letters)).await,
             Prepared::Resolved(pointer) => steps.send(Step::Append(pointer)).await,
-            Prepared::Owned(object) => objects = Delivery::new(self, offset, *object, inside).run(steps).await?.into(),
+            Prepared::Owned(object) => {
+                objects = Delivery::new(self, offset, *object, inside).run(steps).await?.into()
+            }
         }
         steps.send(Step::Reached { place: Place::before(offset + 1), objects, duplicates }).await;
         // Or a run of unreadable objects would be read again for each one of them.
@@ -184,7 +211,9 @@ impl<'a> Pipeline<'a> {
             return error;
         }
         let (lane, repair) = (self.lane.number, self.lane.run.options.target.repair());
-        Error::failed(format!("{error}. Lane {lane} waits at pointer {offset}; to skip it, see `millrace repair {repair}`"))
+        Error::failed(format!(
+            "{error}. Lane {lane} waits at pointer {offset}; to skip it, see `millrace repair {repair}`"
+        ))
     }
 
     /// Runs `take` on the topic's claims. A topic that has no folder yet gets the one in `bucket`.
@@ -201,7 +230,9 @@ impl<'a> Pipeline<'a> {
             if folder.is_none() {
                 let state = Location::default_state(bucket);
                 // A mistyped bucket is that pointer's fault, and must not block the topic.
-                if let Err(fault @ ReadError::NoBucket(_)) = context.store.get(&state, &Pin::default(), 0).await {
+                if let Err(fault @ ReadError::NoBucket(_)) =
+                    context.store.get(&state, &Pin::default(), 0).await
+                {
                     return Err(fault);
                 }
                 folder = run.folder(Some(state)).await?;

@@ -77,7 +77,8 @@ impl Pointer {
         if value.len() > MAX_POINTER_SIZE {
             return Err(format!("not a pointer: it is over {} KiB", MAX_POINTER_SIZE >> 10));
         }
-        let Ok(Value::Object(mut fields)) = serde_json::from_slice(value.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(value))
+        let Ok(Value::Object(mut fields)) =
+            serde_json::from_slice(value.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(value))
         else {
             return Err(format!("not a pointer: it is no JSON object, and {SHAPE}"));
         };
@@ -87,8 +88,8 @@ impl Pointer {
         if let Some(Value::Object(nested)) = fields.remove("s3") {
             fields.extend(nested);
         }
-        let mut pointer: Pointer =
-            serde_json::from_value(fields.into()).map_err(|error| format!("not a pointer: {error}; {SHAPE}"))?;
+        let mut pointer: Pointer = serde_json::from_value(fields.into())
+            .map_err(|error| format!("not a pointer: {error}; {SHAPE}"))?;
         pointer.tidy();
         pointer.check().map_err(|why| format!("not a usable pointer: {why}"))?;
         Ok(Some(pointer))
@@ -96,14 +97,16 @@ impl Pointer {
 
     /// Clients pass ETags with their quotes or without, and an unversioned object's version as "null".
     pub fn tidy(&mut self) {
-        self.etag = self.etag.take().map(|etag| etag.trim_matches('"').to_owned()).filter(|etag| !etag.is_empty());
+        self.etag =
+            self.etag.take().map(|etag| etag.trim_matches('"').to_owned()).filter(|etag| !etag.is_empty());
         self.version.take_if(|version| version.is_empty() || version == "null");
         self.replay.take_if(|replay| replay.is_empty());
     }
 
     /// Refuses what S3 would refuse on every attempt, which would block the lane.
     fn check(&self) -> Result<(), String> {
-        let is_token = |text: &String| text.len() <= 1024 && text.bytes().all(|b| b.is_ascii_graphic() && b != b'"');
+        let is_token =
+            |text: &String| text.len() <= 1024 && text.bytes().all(|b| b.is_ascii_graphic() && b != b'"');
         if !Location::is_bucket_name(&self.bucket) {
             Err("bucket is no bucket's name".to_owned())
         } else if self.path.is_empty() || self.path.len() > MAX_KEY_LENGTH {

@@ -64,24 +64,30 @@ impl Drop for Share<'_> {
 
 pub async fn prepare<'a>(pipeline: &Pipeline<'a>, offset: i64, mut pointer: Pointer) -> Result<Prepared<'a>> {
     let run = pipeline.lane.run;
-    let unclaimed = |pointer: &Pointer, reason: String| Ok(Prepared::Letters(vec![Letter::new(pointer, None, reason)]));
+    let unclaimed =
+        |pointer: &Pointer, reason: String| Ok(Prepared::Letters(vec![Letter::new(pointer, None, reason)]));
     if pointer.path.ends_with('/') {
         return Ok(Prepared::Nothing);
     }
     if pointer.etag.is_none() {
         // A claim needs the ETag, and looking again after a crash could find another.
-        let Some(object) = run.context.store.head(&pointer.location(), pointer.version.as_deref()).await? else {
+        let Some(object) = run.context.store.head(&pointer.location(), pointer.version.as_deref()).await?
+        else {
             return unclaimed(&pointer, ReadError::Missing.to_string());
         };
         (pointer.etag, pointer.size) = (Some(object.etag), Some(object.size));
         return Ok(Prepared::Resolved(Box::new(pointer)));
     }
 
-    let won = pipeline.with_claims(&pointer.bucket, async |claims| take_claims(&claims, pipeline, offset, &pointer).await);
+    let won = pipeline
+        .with_claims(&pointer.bucket, async |claims| take_claims(&claims, pipeline, offset, &pointer).await);
     let (selection, inherited) = match won.await {
         Ok(Ok(won)) => won,
         Ok(Err(Claim::Split { state })) if !claim::split_is_finished(run.context, &state).await? => {
-            return unclaimed(&pointer, "split has begun to cut this object, and not finished: run split again".into());
+            return unclaimed(
+                &pointer,
+                "split has begun to cut this object, and not finished: run split again".into(),
+            );
         }
         Ok(Err(_)) => {
             run.context.finish_work(pointer.size.unwrap_or(0));
@@ -113,11 +119,15 @@ async fn take_claims(
     let (mut selection, mut inherited, mut lost_to) = (Selection::default(), None, None);
     while let Some((part, outcome)) = taken.try_next().await? {
         match outcome {
-            Outcome::Ours(inside) if pointer.redrive.is_empty() => (selection, inherited) = (Selection::from_iter([part]), inside),
+            Outcome::Ours(inside) if pointer.redrive.is_empty() => {
+                (selection, inherited) = (Selection::from_iter([part]), inside)
+            }
             Outcome::Ours(None) => selection.add(part),
             // A redrive may group letters anew, so each part inherits on its own.
             Outcome::Ours(Some(inside)) => {
-                Selection::from_iter([part]).beyond(inside.position.records()).for_each(|rest| selection.add(rest));
+                Selection::from_iter([part])
+                    .beyond(inside.position.records())
+                    .for_each(|rest| selection.add(rest));
             }
             Outcome::Theirs(claim) => lost_to = Some(claim),
         }

@@ -36,7 +36,8 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub async fn open(context: &'a Context, options: &'a Options) -> Result<Run<'a>> {
-        let run = Run::new(context, options, Topics::ensure(context, &options.target).await?, CursorTopic::new());
+        let run =
+            Run::new(context, options, Topics::ensure(context, &options.target).await?, CursorTopic::new());
         if options.target.state.is_some() {
             run.folder(None).await?;
         }
@@ -47,7 +48,12 @@ impl<'a> Run<'a> {
         Run::new(announcer.context, options, announcer.topics, announcer.cursor_topic)
     }
 
-    pub fn new(context: &'a Context, options: &'a Options, topics: Topics, cursor_topic: CursorTopic) -> Run<'a> {
+    pub fn new(
+        context: &'a Context,
+        options: &'a Options,
+        topics: Topics,
+        cursor_topic: CursorTopic,
+    ) -> Run<'a> {
         Run {
             context,
             options,
@@ -75,14 +81,23 @@ impl<'a> Run<'a> {
             return Ok(config);
         }
         let (log, Topics { records, pointers, cursors, .. }) = (self.context.log()?, &self.topics);
-        let (config, of_pointers, of_cursors) =
-            futures::try_join!(log.config(&records.name), log.config(&pointers.name), log.config(&cursors.name))?;
+        let (config, of_pointers, of_cursors) = futures::try_join!(
+            log.config(&records.name),
+            log.config(&pointers.name),
+            log.config(&cursors.name)
+        )?;
         if of_pointers.compacted {
-            let what = format!("{} is compacted, which can drop pointers: set its cleanup.policy to delete", pointers.name);
+            let what = format!(
+                "{} is compacted, which can drop pointers: set its cleanup.policy to delete",
+                pointers.name
+            );
             return Err(self.stopped(what));
         }
         if of_cursors.retention_ms.is_some() {
-            let what = format!("{} deletes old records, cursors too: set its cleanup.policy to compact", cursors.name);
+            let what = format!(
+                "{} deletes old records, cursors too: set its cleanup.policy to compact",
+                cursors.name
+            );
             return Err(self.stopped(what));
         }
         Ok(self.config.get_or_init(|| config))

@@ -61,7 +61,10 @@ impl<'a> Session<'a> {
         let (producer, view) = fence(lane).await?;
         let (committed, reached) = (view.cursor.clone(), Some(view.place()));
         let uncommitted = Report::default();
-        Ok((Session { lane, producer: Some(producer), committed, reached, appended: false, uncommitted }, view))
+        Ok((
+            Session { lane, producer: Some(producer), committed, reached, appended: false, uncommitted },
+            view,
+        ))
     }
 
     pub async fn close(self) {
@@ -79,7 +82,10 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         if lane.remembered_position().await?.is_some() {
-            return Err(run.stopped(format!("the cursor of lane {} is gone from {}", lane.number, run.topics.cursors.name)));
+            return Err(run.stopped(format!(
+                "the cursor of lane {} is gone from {}",
+                lane.number, run.topics.cursors.name
+            )));
         }
         // Before any claim, so that pointers which are then deleted are missed. It is written as
         // released, because a run that dies this early should not keep the next one waiting.
@@ -87,7 +93,11 @@ impl<'a> Session<'a> {
         self.renew().await
     }
 
-    async fn send_all(&mut self, pipeline: &Pipeline<'_>, mut steps: mpsc::Receiver<Result<Step>>) -> Result<()> {
+    async fn send_all(
+        &mut self,
+        pipeline: &Pipeline<'_>,
+        mut steps: mpsc::Receiver<Result<Step>>,
+    ) -> Result<()> {
         let Run { context, options, .. } = self.lane.run;
         let mut interval = options.commit_interval().min(FIRST_COMMIT);
         let mut last_commit = context.now();
@@ -177,12 +187,20 @@ impl<'a> Session<'a> {
 
         let earlier = self.committed.as_ref().filter(|cursor| cursor.pointers_id == topics.pointers.id);
         let moved = earlier.is_some_and(|cursor| cursor.place != place);
-        let mut appended_to = earlier.filter(|cursor| cursor.place.next <= place.next).map_or(0, |c| c.appended_to);
+        let mut appended_to =
+            earlier.filter(|cursor| cursor.place.next <= place.next).map_or(0, |c| c.appended_to);
         if std::mem::take(&mut self.appended) {
             appended_to = context.log()?.offsets(&topics.pointers.name, &[lane], Mark::End).await?[0];
         }
         let pointers_id = topics.pointers.id.clone();
-        let cursor = Cursor { pointers_id, place, appended_to, writer: token.clone(), written: context.now(), released };
+        let cursor = Cursor {
+            pointers_id,
+            place,
+            appended_to,
+            writer: token.clone(),
+            written: context.now(),
+            released,
+        };
         let mut record = cursor.to_batch();
         record.entries[0].partition = lane;
         self.produce(&topics.cursors.name, lane, &record).await?;
@@ -220,7 +238,8 @@ impl<'a> Session<'a> {
 async fn fence(lane: &Lane<'_>) -> Result<(Box<dyn Producer>, View)> {
     let Run { context, options, topics, .. } = lane.run;
     let max_message_bytes = lane.run.config().await?.max_message_bytes;
-    let producer = context.log()?.producer(&options.target.transactional_id(lane.number), max_message_bytes).await?;
+    let producer =
+        context.log()?.producer(&options.target.transactional_id(lane.number), max_message_bytes).await?;
     let mut view = lane.view().await?;
     if !view.settled {
         await_visible(context, &topics.cursors.name, lane.number).await?;
@@ -232,7 +251,7 @@ async fn fence(lane: &Lane<'_>) -> Result<(Box<dyn Producer>, View)> {
     Ok((producer, view))
 }
 
-fn single(value: &[u8]) -> Batch {
+pub fn single(value: &[u8]) -> Batch {
     let mut batch = BatchBuilder::default();
     batch.push(0, None, Some(value));
     batch.finish()

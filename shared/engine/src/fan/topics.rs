@@ -63,7 +63,10 @@ impl Topics {
         let known = [&self.records, &self.pointers, &self.cursors, &self.dead_letters];
         for (known, now) in known.into_iter().zip(describe(context, target).await?) {
             if now.is_none_or(|now| now.id != known.id) {
-                return Err(Error::failed(format!("the topic {} was deleted while fan ran: run it again", known.name)));
+                return Err(Error::failed(format!(
+                    "the topic {} was deleted while fan ran: run it again",
+                    known.name
+                )));
             }
         }
         Ok(())
