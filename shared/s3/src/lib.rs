@@ -1,5 +1,6 @@
 //! The engine's object store on S3, and its catalog on Glue.
 
+mod copy;
 mod errors;
 mod glue;
 mod store;

@@ -48,6 +48,33 @@ impl S3Store {
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
         S3Store { client: Client::from_conf(config.build()) }
     }
+
+    async fn page(
+        &self,
+        prefix: &Location,
+        recursive: bool,
+        page: Option<&str>,
+        after: Option<&str>,
+    ) -> Result<Page> {
+        let request = (self.client.list_objects_v2().bucket(&prefix.bucket).prefix(&prefix.key))
+            .set_delimiter((!recursive).then(|| "/".to_owned()))
+            .set_continuation_token(page.map(Into::into))
+            .set_start_after(after.map(Into::into))
+            // XML cannot carry every character that a key can.
+            .encoding_type(EncodingType::Url);
+        let listing = request
+            .send()
+            .await
+            .map_err(|error| Failure::from(error).during("list", prefix, "s3:ListBucket"))?;
+        let encoded = listing.encoding_type == Some(EncodingType::Url);
+        let objects = listing.contents.unwrap_or_default().into_iter().map(|object| {
+            let key = object.key.unwrap_or_default();
+            let location = Location::new(&prefix.bucket, if encoded { form_decode(&key) } else { key });
+            info(location, object.size, object.e_tag, None, object.last_modified)
+        });
+        let next = listing.next_continuation_token.filter(|_| listing.is_truncated != Some(false));
+        Ok(Page { objects: objects.collect(), next })
+    }
 }
 
 #[async_trait(?Send)]
@@ -97,23 +124,15 @@ impl Store for S3Store {
     }
 
     async fn list(&self, prefix: &Location, recursive: bool, page: Option<&str>) -> Result<Page> {
-        let request = (self.client.list_objects_v2().bucket(&prefix.bucket).prefix(&prefix.key))
-            .set_delimiter((!recursive).then(|| "/".to_owned()))
-            .set_continuation_token(page.map(Into::into))
-            // XML cannot carry every character that a key can.
-            .encoding_type(EncodingType::Url);
-        let listing = request
-            .send()
-            .await
-            .map_err(|error| Failure::from(error).during("list", prefix, "s3:ListBucket"))?;
-        let encoded = listing.encoding_type == Some(EncodingType::Url);
-        let objects = listing.contents.unwrap_or_default().into_iter().map(|object| {
-            let key = object.key.unwrap_or_default();
-            let location = Location::new(&prefix.bucket, if encoded { form_decode(&key) } else { key });
-            info(location, object.size, object.e_tag, None, object.last_modified)
-        });
-        let next = listing.next_continuation_token.filter(|_| listing.is_truncated != Some(false));
-        Ok(Page { objects: objects.collect(), next })
+        self.page(prefix, recursive, page, None).await
+    }
+
+    async fn list_after(&self, prefix: &Location, recursive: bool, key: &str) -> Result<Page> {
+        self.page(prefix, recursive, None, Some(key)).await
+    }
+
+    async fn copy(&self, from: &ObjectInfo, to: &Location) -> Result<(), ReadError> {
+        crate::copy::copy(&self.client, from, to).await
     }
 
     async fn put(&self, at: &Location, body: Bytes, condition: Condition<'_>) -> Result<Put> {
@@ -234,7 +253,7 @@ fn info(
     }
 }
 
-fn quoted(etag: &str) -> String {
+pub(crate) fn quoted(etag: &str) -> String {
     format!("\"{etag}\"")
 }
 

@@ -111,6 +111,13 @@ pub trait Store {
     /// One page of the keys that begin with `prefix`; unless `recursive`, those with no further `/`.
     async fn list(&self, prefix: &Location, recursive: bool, page: Option<&str>) -> Result<Page>;
 
+    /// The first page of that listing's keys that sort after `key`.
+    async fn list_after(&self, prefix: &Location, recursive: bool, key: &str) -> Result<Page>;
+
+    /// Copies an object of any size. [`ReadError::Changed`] if it no longer has its ETag, or if there is an
+    /// object at `to` (which MinIO may overwrite instead).
+    async fn copy(&self, from: &ObjectInfo, to: &Location) -> Result<(), ReadError>;
+
     async fn put(&self, at: &Location, body: Bytes, condition: Condition<'_>) -> Result<Put>;
 
     /// Returns the upload's id.
