@@ -137,20 +137,8 @@ where
     /// Carries out whatever is pending, whoever decided it: publishes the uploads, calls `follow_up`,
     /// and clears the list. Other runs may do the same at the same time, or much later.
     pub async fn settle(&mut self, follow_up: impl AsyncFn(&Pending<W>) -> Result<()>) -> Result<()> {
-        let mut doubts = 0;
-        while let (Some(progress), Some(pending)) = (self.progress(), self.pending()) {
-            let Some(lost) = self.publish().await?.into_iter().next() else {
-                follow_up(pending).await?;
-                let _ = self.overrule(progress.clone(), None).await?;
-                continue;
-            };
-            // Another run may be completing it, or have cleared it while a reader consumed it.
-            doubts += 1;
-            self.context.host.sleep(self.context.backoff(doubts)).await;
-            self.reload().await?;
-            if !self.lists(&lost) {
-                doubts = 0;
-            } else if doubts == MAX_ATTEMPTS {
+        loop {
+            if let Some(lost) = self.lost_uploads().await?.first() {
                 let what = format!(
                     "{} was committed, but neither it nor its staged upload exists: either the upload was \
                      aborted, or the object was published and then removed",
@@ -158,8 +146,28 @@ where
                 );
                 return Err(Error::stopped(what, &self.repair));
             }
+            let (Some(progress), Some(pending)) = (self.progress(), self.pending()) else { return Ok(()) };
+            follow_up(pending).await?;
+            let _ = self.overrule(progress.clone(), None).await?;
         }
-        Ok(())
+    }
+
+    /// Publishes what is pending, and returns the uploads that stay gone while the state lists them.
+    pub async fn lost_uploads(&mut self) -> Result<Vec<Staged>> {
+        let mut doubts = 0;
+        loop {
+            let lost = self.publish().await?;
+            let Some(first) = lost.first() else { return Ok(lost) };
+            // Another run may be completing it, or have cleared it while a reader consumed it.
+            doubts += 1;
+            self.context.host.sleep(self.context.backoff(doubts)).await;
+            self.reload().await?;
+            if !self.lists(first) {
+                doubts = 0;
+            } else if doubts == MAX_ATTEMPTS {
+                return Ok(lost);
+            }
+        }
     }
 
     /// Completes the pending uploads, and returns those that are gone and left no object.
