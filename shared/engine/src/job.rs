@@ -1,8 +1,9 @@
 //! A command with its checked options: the one call that the command line and the functions make.
 
-use crate::{Context, Result, fan, split};
+use crate::{Context, Result, bundle, fan, split};
 
 pub enum Job {
+    Bundle(bundle::Options),
     Fan(fan::Options),
     Split(split::Options),
 }
@@ -12,6 +13,7 @@ impl Job {
     pub async fn run(&self, context: &Context) -> Result<()> {
         match self {
             Job::Split(options) => Box::pin(split::run(context, options)).await,
+            Job::Bundle(options) => Box::pin(bundle::run(context, options)).await,
             Job::Fan(options) => Box::pin(fan::run(context, options)).await,
         }
     }

@@ -3,6 +3,7 @@
 //! A job is one future on one thread. It spawns nothing and reaches the world only through its
 //! [`Context`], so dropping it is a crash and the simulation can run it whole.
 
+pub mod bundle;
 pub mod commit;
 pub mod fan;
 pub mod log;
@@ -10,6 +11,7 @@ pub mod roll;
 pub mod split;
 pub mod store;
 
+mod ahead;
 mod context;
 mod error;
 mod filter;

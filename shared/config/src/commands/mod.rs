@@ -1,12 +1,13 @@
 //! The commands, each with its settings and the job that they make.
 
+pub mod bundle;
 pub mod fan;
 pub mod reading;
 pub mod split;
 
 use crate::Command;
 
-pub static ALL: &[&Command] = &[&fan::COMMAND, &split::COMMAND];
+pub static ALL: &[&Command] = &[&fan::COMMAND, &split::COMMAND, &bundle::COMMAND];
 
 pub fn find(name: &str) -> Option<&'static Command> {
     ALL.iter().copied().find(|command| command.name == name)
