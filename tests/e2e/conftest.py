@@ -12,6 +12,7 @@ from support import aws, unique
 from support.command import Command
 from support.functions import Functions, Watched
 from support.kafka import Kafka
+from support.rolling import Roll
 
 
 @pytest.fixture(scope="session")
@@ -114,6 +115,12 @@ def millrace(binary, stack_env, tmp_path):
     """`millrace(...)` runs the command, `.json(...)` gives its report, `.start(...)` detaches."""
     with closing(Command(binary("millrace"), stack_env, tmp_path)) as command:
         yield command
+
+
+@pytest.fixture
+def roll(millrace, bucket, topic):
+    """`roll("path/", ...)` rolls `topic` to that path in `bucket`, and gives the report."""
+    return Roll(millrace, bucket, topic)
 
 
 @pytest.fixture

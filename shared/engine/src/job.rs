@@ -1,11 +1,12 @@
 //! A command with its checked options: the one call that the command line and the functions make.
 
-use crate::{Context, Result, bundle, fan, split};
+use crate::{Context, Result, bundle, fan, roll, split};
 
 pub enum Job {
     Bundle(bundle::Options),
     Fan(fan::Options),
     Split(split::Options),
+    Roll(roll::Options),
 }
 
 impl Job {
@@ -15,6 +16,7 @@ impl Job {
             Job::Split(options) => Box::pin(split::run(context, options)).await,
             Job::Bundle(options) => Box::pin(bundle::run(context, options)).await,
             Job::Fan(options) => Box::pin(fan::run(context, options)).await,
+            Job::Roll(options) => Box::pin(roll::run(context, options)).await,
         }
     }
 }

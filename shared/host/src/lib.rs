@@ -9,7 +9,7 @@ use aws_config::{Region, SdkConfig, meta::region::RegionProviderChain};
 use millrace_config::{Settings, common};
 use millrace_engine::{Context, Result, log::Log};
 use millrace_kafka::{Cluster, KafkaLog};
-use millrace_s3::S3Store;
+use millrace_s3::{Glue, S3Store};
 
 pub use logging::{LogStyle, init_logging};
 
@@ -43,7 +43,9 @@ impl Machine {
             }
             None => None,
         };
-        Ok(Context::new(self.store.clone(), log, self.system.clone()))
+        let mut context = Context::new(self.store.clone(), log, self.system.clone());
+        context.catalog = Some(Rc::new(Glue::new(&self.aws)));
+        Ok(context)
     }
 }
 

@@ -64,18 +64,23 @@ pub async fn stage(
 /// Regroups `content` into parts of one size. An empty object still has one part.
 fn parts_of(content: impl Stream<Item = Result<Bytes>> + Unpin) -> impl Stream<Item = Result<Bytes>> {
     stream::try_unfold((content, Bytes::new(), true), |(mut content, mut rest, first)| async move {
-        let mut pieces = Vec::new();
-        let mut room = MIN_PART_SIZE;
-        while room > 0 {
+        let mut part = Vec::new();
+        while part.len() < MIN_PART_SIZE {
             if rest.is_empty() {
                 let Some(more) = content.try_next().await? else { break };
                 rest = more;
             }
-            let piece = rest.split_to(rest.len().min(room));
-            room -= piece.len();
-            pieces.push(piece);
+            if part.is_empty() && rest.len() >= MIN_PART_SIZE {
+                return Ok(Some((rest.split_to(MIN_PART_SIZE), (content, rest, false))));
+            }
+            let piece = rest.split_to(rest.len().min(MIN_PART_SIZE - part.len()));
+            // Large parts all get one size, so that the allocator hands the same memory out again.
+            if part.len() + piece.len() > MIN_PART_SIZE / 8 {
+                part.reserve_exact(MIN_PART_SIZE - part.len());
+            }
+            part.extend_from_slice(&piece);
         }
-        let part = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };
+        let part = Bytes::from(part);
         Ok((first || !part.is_empty()).then_some((part, (content, rest, false))))
     })
 }

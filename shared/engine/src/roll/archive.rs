@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use futures::future::try_join;
+use futures::future::{join, try_join};
 
 use super::{
     Options, Recipe, Start,
@@ -10,6 +10,7 @@ use super::{
     due::{Schedule, interval_has_passed},
     faults::{self, Fault},
     fill::{End, Reader},
+    shelf,
     sort::Load,
     state::{Job, Progress, Sighting, State, Work},
     table::Table,
@@ -25,6 +26,8 @@ use crate::{
 const BYTES_PER_OFFSET: f32 = 100.0;
 /// How often a run starts over because others took its partitions, before it gives up.
 const MAX_RESTARTS: u32 = 20;
+/// An idle topic is committed this often, because a consumer group forgets offsets that nobody sets.
+const LONGEST_SILENCE: Duration = Duration::from_secs(24 * 3600);
 
 /// How far one roll goes: what it saw of this worker's partitions when it began.
 struct Goal {
@@ -45,6 +48,13 @@ impl Goal {
     fn backlog(&self, progress: &Progress) -> u64 {
         length(&self.ranges(progress))
     }
+}
+
+struct Proposal {
+    progress: Progress,
+    work: Work,
+    /// A shelf that `progress` no longer names.
+    emptied: Option<Location>,
 }
 
 pub struct Archive<'a> {
@@ -263,30 +273,37 @@ impl<'a> Archive<'a> {
         let ranges: Vec<_> =
             load.ranges.iter().map(|(partition, range)| (*partition, range.clone())).collect();
         let uploads = stage_load(self.context, &self.state, load, self.options.uploads).await?;
-        let markers = loop {
-            let (progress, work) = match self.propose(goal, generation, &ranges, &uploads).await {
-                Ok(Some(proposal)) => proposal,
-                Ok(None) => return Ok(()),
-                Err(error) => {
-                    self.state.discard(&uploads.staged).await;
-                    return Err(error);
-                }
-            };
+        let (markers, emptied) = loop {
+            let Proposal { progress, work, emptied } =
+                match self.propose(goal, generation, &ranges, &uploads).await {
+                    Ok(Some(proposal)) => proposal,
+                    Ok(None) => return Ok(()),
+                    Err(error) => {
+                        self.state.discard(&uploads.staged).await;
+                        return Err(error);
+                    }
+                };
             let markers = work.markers.clone();
             let has_work = !uploads.staged.is_empty() || !markers.is_empty();
             let pending = has_work.then(|| Pending { uploads: uploads.staged.clone(), work });
             if self.state.decide(progress, pending).await? == Decision::Won {
-                break markers;
+                break (markers, emptied);
             }
         };
         self.context.tally(|report| {
             report.add(uploads.report);
-            report.count("stored_bytes", uploads.staged.iter().map(|upload| upload.size).sum());
-            report.count("tombstones", uploads.tombstones);
+            let stored = uploads.staged.iter().map(|upload| upload.size).sum();
+            for (name, count) in [("stored_bytes", stored), ("tombstones", uploads.tombstones)] {
+                if count > 0 {
+                    report.count(name, count);
+                }
+            }
             markers.iter().for_each(|folder| report.list("complete", folder.to_string()));
         });
-        self.mirror(&goal.partitions).await;
-        self.settle().await
+        if let Some(shelf) = emptied {
+            shelf::remove(self.context, &shelf).await;
+        }
+        join(self.mirror(&goal.partitions), self.settle()).await.1
     }
 
     /// Applies a commit to the state as it now stands. None if that is not worth a write.
@@ -296,7 +313,7 @@ impl<'a> Archive<'a> {
         generation: &str,
         ranges: &[(i32, Range<i64>)],
         uploads: &Uploads,
-    ) -> Result<Option<(Progress, Work)>> {
+    ) -> Result<Option<Proposal>> {
         self.settle().await?;
         self.check_destination()?;
         let mut progress = self.progress().clone();
@@ -315,15 +332,15 @@ impl<'a> Archive<'a> {
             return Err(Fault::TopicRecreated.stop(&self.job));
         }
 
+        let mut is_news = !ranges.is_empty() || progress.partitions.len() < goal.topic.partitions as usize;
         progress.widen(goal.topic.partitions);
         for (partition, range) in ranges {
             progress.partitions[*partition as usize].next = range.end;
         }
-        let mut is_news = !ranges.is_empty();
         for ((&partition, &end), &stable) in goal.partitions.iter().zip(&goal.ends).zip(&goal.stables) {
             let position = &mut progress.partitions[partition as usize];
             is_news = is_news
-                || position.rolled.is_none()
+                || interval_has_passed(position.rolled, goal.time, LONGEST_SILENCE)
                 || self.schedule.passed_boundary(position.rolled, goal.time)
                 || self.schedule.holds_marker_back(*position, stable, goal.time);
             position.observe(Sighting { time: goal.time, end }, stable);
@@ -332,20 +349,27 @@ impl<'a> Archive<'a> {
         if !is_news && !self.owes_markers(&progress) {
             return Ok(None);
         }
+        let until = progress.caught_up().map_or(i64::MIN, |time| time - self.schedule.grace);
+        let emptied = shelf::bring_back(self.context, &mut progress, until).await?;
         let markers = progress.take_markers(&self.recipe.template, &self.job.topic, self.schedule.grace);
+        shelf::put_away(self.context, self.state.location(), &mut progress).await?;
         progress.layout = Some(self.recipe.layout.clone());
         if !uploads.staged.is_empty() {
             let stored: u64 = uploads.staged.iter().map(|upload| upload.size).sum();
             progress.bytes_per_offset = Some(stored as f32 / length(ranges) as f32);
             progress.stamp = progress.stamp.max(uploads.stamp);
         }
-        Ok(Some((progress, Work { ranges: ranges.to_vec(), contents: uploads.contents.clone(), markers })))
+        let work = Work { ranges: ranges.to_vec(), contents: uploads.contents.clone(), markers };
+        Ok(Some(Proposal { progress, work, emptied }))
     }
 
-    async fn mirror(&self, partitions: &[i32]) {
+    fn mirror(&self, partitions: &[i32]) -> impl Future<Output = ()> + use<'a> {
         let offsets: Vec<_> = partitions.iter().map(|&at| (at, self.progress().position(at).next)).collect();
-        if !offsets.is_empty() {
-            mirror_position(self.context, &self.job.group(), &self.job.topic, &offsets).await;
+        let (context, job) = (self.context, self.job.clone());
+        async move {
+            if !offsets.is_empty() {
+                mirror_position(context, &job.group(), &job.topic, &offsets).await;
+            }
         }
     }
 }

@@ -3,16 +3,25 @@
 //! A busy path is compressed as it fills. A quiet one is spilled as it is, and compressed when it is
 //! staged, because scraps compressed one by one would make a much larger object.
 
-use std::{collections::VecDeque, io, mem};
+use std::{
+    collections::VecDeque,
+    io::{self, Write},
+    mem,
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, future::LocalBoxFuture, stream};
 use millrace_codec::{
-    Codec, Compression,
+    Compression,
     compress::{CHUNK_SIZE, Checksum, Chunk, Joiner},
 };
 
-use super::{Options, spill::Spill};
+use super::{
+    Options,
+    slab::{Chain, Slab},
+    spill::Spill,
+};
 use crate::{Context, Error, Result};
 
 /// A little under a chunk, so that the record that crosses it still fits.
@@ -54,7 +63,7 @@ pub struct Output {
     pub first_time: i64,
     pub text_length: u64,
     pieces: Vec<Piece>,
-    text: Vec<u8>,
+    text: Chain,
     compressed: Ratio,
     /// The `text_length` at which it may be full.
     weigh_at: u64,
@@ -67,8 +76,13 @@ pub struct Buffer<'a> {
     outputs: Vec<Output>,
     /// Each gives its output's index, its piece's index, and the chunk.
     compressing: VecDeque<LocalBoxFuture<'static, (usize, usize, Chunk)>>,
+    slab: Slab,
+    /// The slab, once the buffer is closed.
+    closed: Arc<Slab>,
     spill: Spill,
-    memory: usize,
+    budget: usize,
+    /// The size of the compressed pieces in memory.
+    held: usize,
     pieces: usize,
     compressed: Ratio,
 }
@@ -83,14 +97,18 @@ pub enum Limit {
 
 impl<'a> Buffer<'a> {
     pub fn new(context: &'a Context, options: &'a Options, compression: Compression) -> Buffer<'a> {
+        let budget = options.buffer_memory.min(Slab::MAX_SIZE);
         Buffer {
             context,
             options,
             compression,
             outputs: Vec::new(),
             compressing: VecDeque::new(),
+            slab: Slab::with_capacity(budget + CHUNK_SIZE),
+            closed: Arc::default(),
             spill: Spill::default(),
-            memory: 0,
+            budget,
+            held: 0,
             pieces: 0,
             compressed: Ratio::default(),
         }
@@ -107,12 +125,9 @@ impl<'a> Buffer<'a> {
         if output.records == 0 {
             output.first_time = time;
         }
-        let (length, capacity) = (output.text.len(), output.text.capacity());
-        write(&mut output.text);
         output.records += 1;
-        output.text_length += (output.text.len() - length) as u64;
-        self.memory += output.text.capacity() - capacity;
-        output.text.len() >= FULL_TEXT || output.text_length >= output.weigh_at || self.is_over_budget()
+        output.text_length += self.slab.push(&mut output.text, write) as u64;
+        output.text.length >= FULL_TEXT || output.text_length >= output.weigh_at || self.is_over_budget()
     }
 
     /// Compresses and spills as needed after a push to this output.
@@ -120,10 +135,8 @@ impl<'a> Buffer<'a> {
         let output = &self.outputs[index];
         if output.text_length >= output.weigh_at {
             self.weigh(index).await?;
-        } else if output.text.len() >= FULL_TEXT {
+        } else if output.text.length >= FULL_TEXT {
             self.compress(index).await;
-            self.outputs[index].text.reserve_exact(CHUNK_SIZE);
-            self.memory += CHUNK_SIZE;
         }
         if self.is_over_budget() {
             self.make_room().await?;
@@ -146,12 +159,15 @@ impl<'a> Buffer<'a> {
     pub async fn vacate(&mut self) -> io::Result<()> {
         self.compress_large_texts().await;
         self.finish_compressing().await;
-        self.spill_memory().await
+        self.spill_memory().await?;
+        self.slab = Slab::default();
+        Ok(())
     }
 
     /// The outputs that have records, each with its index and its likely size.
     pub async fn close(&mut self) -> Vec<(usize, Output, u64)> {
         self.finish_compressing().await;
+        self.closed = Arc::new(mem::take(&mut self.slab));
         let outputs = mem::take(&mut self.outputs).into_iter().enumerate();
         let sized = outputs.filter(|(_, output)| output.records > 0).map(|(index, output)| {
             let size = self.likely_size(&output);
@@ -163,9 +179,10 @@ impl<'a> Buffer<'a> {
     /// The bytes of an output's object.
     pub fn content(&self, output: Output) -> impl Stream<Item = Result<Bytes>> + use<'a> {
         let (context, compression, spill) = (self.context, self.compression, self.spill.clone());
+        let slab = self.closed.clone();
         let chunks = stream::iter(group_into_chunks(output)).map(move |(pieces, tail)| {
-            let spill = spill.clone();
-            context.compute(move || make_chunk(&spill, compression, pieces, tail))
+            let (spill, slab) = (spill.clone(), slab.clone());
+            context.compute(move || make_chunk(&spill, compression, pieces, slab.text(tail)))
         });
         let joiner = Joiner::new(compression.codec());
         let header = Bytes::from_static(joiner.header());
@@ -181,8 +198,13 @@ impl<'a> Buffer<'a> {
         stream::iter([Ok(header)]).chain(body)
     }
 
+    /// Compressed pieces come in all sizes, for which the allocator keeps about as much again.
+    fn memory(&self) -> usize {
+        self.slab.size() + 2 * self.held
+    }
+
     fn is_over_budget(&self) -> bool {
-        self.memory > self.options.buffer_memory
+        self.memory() > self.budget
     }
 
     fn ratio(&self, output: &Output) -> f64 {
@@ -214,17 +236,18 @@ impl<'a> Buffer<'a> {
             self.collect_one().await;
         }
         let output = &mut self.outputs[index];
-        let (text, compression, piece) = (mem::take(&mut output.text), self.compression, output.pieces.len());
-        self.memory -= text.capacity();
+        let (mut text, compression, piece) =
+            (Vec::with_capacity(CHUNK_SIZE), self.compression, output.pieces.len());
+        self.slab.take(&mut output.text, &mut text);
         self.pieces += 1;
         output.pieces.push(Piece::Compressing);
         self.compressing
-            .push_back(self.context.compute(move || (index, piece, pack(compression, text))).boxed_local());
+            .push_back(self.context.compute(move || (index, piece, pack(compression, &text))).boxed_local());
     }
 
     async fn collect_one(&mut self) -> Option<()> {
         let (index, piece, chunk) = self.compressing.pop_front()?.await;
-        self.memory += chunk.bytes.len();
+        self.held += chunk.bytes.len();
         self.compressed.add(&chunk);
         self.outputs[index].compressed.add(&chunk);
         self.outputs[index].pieces[piece] = Piece::Held(Box::new(chunk));
@@ -237,7 +260,7 @@ impl<'a> Buffer<'a> {
 
     async fn compress_large_texts(&mut self) {
         for index in 0..self.outputs.len() {
-            if self.outputs[index].text.len() >= WORTH_COMPRESSING {
+            if self.outputs[index].text.length >= WORTH_COMPRESSING {
                 self.compress(index).await;
             }
         }
@@ -245,7 +268,7 @@ impl<'a> Buffer<'a> {
 
     async fn make_room(&mut self) -> Result<(), Limit> {
         self.compress_large_texts().await;
-        if self.memory > self.options.buffer_memory / 2 {
+        if self.memory() > self.budget / 2 {
             self.spill_memory().await.map_err(Limit::Disk)?;
         }
         if self.pieces > MAX_PIECES { Err(Limit::Pieces) } else { Ok(()) }
@@ -253,88 +276,78 @@ impl<'a> Buffer<'a> {
 
     /// If the disk refuses, all stays in memory.
     async fn spill_memory(&mut self) -> io::Result<()> {
-        let mut leaving = Vec::new();
-        let mut texts = Vec::with_capacity(self.outputs.len());
-        for output in &mut self.outputs {
-            let held = output.pieces.iter().filter_map(|piece| match piece {
-                Piece::Held(chunk) => Some(chunk.bytes.clone()),
-                _ => None,
-            });
-            let text = Bytes::from(mem::take(&mut output.text));
-            leaving.extend(held.chain([text.clone()]));
-            texts.push(text);
-        }
-        let mut next = match self.spill.append(self.context, &self.options.buffer_dir, leaving).await {
-            Ok(start) => start,
-            Err(error) => {
-                self.outputs.iter_mut().zip(texts).for_each(|(output, text)| output.text = text.into());
-                return Err(error);
-            }
+        let pieces = self.outputs.iter().flat_map(|output| &output.pieces);
+        let chunks =
+            pieces.filter_map(|piece| if let Piece::Held(chunk) = piece { Some(chunk) } else { None });
+        let chunks: Vec<_> = chunks.map(|chunk| chunk.bytes.clone()).collect();
+        let chains: Vec<_> = self.outputs.iter().map(|output| output.text).collect();
+        let size = self.held + chains.iter().map(|chain| chain.length).sum::<usize>();
+        let slab = Arc::new(mem::take(&mut self.slab));
+        let lent = slab.clone();
+        let written = self.spill.append(self.context, &self.options.buffer_dir, size as u64, move |out| {
+            chunks.iter().try_for_each(|chunk| out.write_all(chunk))?;
+            chains.into_iter().flat_map(|chain| lent.text(chain)).try_for_each(|text| out.write_all(text))
+        });
+        let written = written.await;
+        self.slab = Arc::into_inner(slab).expect("the write has ended");
+        let mut next = written?;
+
+        let mut place = |length: usize| {
+            next += length as u64;
+            (next - length as u64, length as u32)
         };
-        let mut place = |bytes: &Bytes| {
-            next += bytes.len() as u64;
-            (next - bytes.len() as u64, bytes.len() as u32)
-        };
-        for (output, text) in self.outputs.iter_mut().zip(texts) {
-            for piece in &mut output.pieces {
-                if let Piece::Held(chunk) = piece {
-                    let (at, length) = place(&chunk.bytes);
-                    *piece = Piece::Spilled { at, length, checksum: chunk.checksum };
-                }
-            }
-            if !text.is_empty() {
-                let (at, length) = place(&text);
-                output.pieces.push(Piece::SpilledText { at, length });
-                self.pieces += 1;
+        for piece in self.outputs.iter_mut().flat_map(|output| &mut output.pieces) {
+            if let Piece::Held(chunk) = piece {
+                let (at, length) = place(chunk.bytes.len());
+                *piece = Piece::Spilled { at, length, checksum: chunk.checksum };
             }
         }
-        self.memory = 0;
+        for output in self.outputs.iter_mut().filter(|output| output.text.length > 0) {
+            let (at, length) = place(mem::take(&mut output.text).length);
+            output.pieces.push(Piece::SpilledText { at, length });
+            self.pieces += 1;
+        }
+        self.slab.clear();
+        self.held = 0;
         Ok(())
     }
 }
 
 /// Compresses, and keeps no more memory than the result needs.
-fn pack(compression: Compression, mut text: Vec<u8>) -> Chunk {
-    if compression.codec() == Codec::None {
-        text.shrink_to_fit();
-        return compression.compress(text);
-    }
-    let mut bytes = Vec::with_capacity(text.len() / 2);
-    let checksum = compression.compress_into(&text, &mut bytes);
+fn pack(compression: Compression, text: &[u8]) -> Chunk {
+    let mut bytes = Vec::with_capacity(CHUNK_SIZE);
+    let checksum = compression.compress_into(text, &mut bytes);
     Chunk { bytes: Bytes::copy_from_slice(&bytes), checksum }
 }
 
 /// Each group is one compressed piece, or else spilled texts and then a text from memory.
-fn group_into_chunks(output: Output) -> Vec<(Vec<Piece>, Vec<u8>)> {
-    let mut groups: Vec<(Vec<Piece>, Vec<u8>)> = Vec::new();
+fn group_into_chunks(output: Output) -> Vec<(Vec<Piece>, Chain)> {
+    let mut groups: Vec<(Vec<Piece>, Chain)> = Vec::new();
     let mut room = 0usize;
     for piece in output.pieces {
         let length = if let Piece::SpilledText { length, .. } = piece { length as usize } else { usize::MAX };
         match groups.last_mut() {
             Some((group, _)) if length <= room => group.push(piece),
             _ => {
-                groups.push((vec![piece], Vec::new()));
+                groups.push((vec![piece], Chain::default()));
                 room = CHUNK_SIZE;
             }
         }
         room = room.saturating_sub(length);
     }
     match groups.last_mut() {
-        Some((_, tail)) if output.text.len() <= room => *tail = output.text,
+        Some((_, tail)) if output.text.length <= room => *tail = output.text,
         _ => groups.push((Vec::new(), output.text)),
     }
     groups
 }
 
-fn make_chunk(
+fn make_chunk<'a>(
     spill: &Spill,
     compression: Compression,
     pieces: Vec<Piece>,
-    tail: Vec<u8>,
+    tail: impl Iterator<Item = &'a [u8]>,
 ) -> io::Result<Chunk> {
-    if pieces.is_empty() {
-        return Ok(pack(compression, tail));
-    }
     let mut bytes = Vec::with_capacity(CHUNK_SIZE);
     for piece in pieces {
         match piece {
@@ -348,6 +361,6 @@ fn make_chunk(
             Piece::SpilledText { at, length } => spill.read(at, length as usize, &mut bytes)?,
         }
     }
-    bytes.extend_from_slice(&tail);
-    Ok(pack(compression, bytes))
+    tail.for_each(|text| bytes.extend_from_slice(text));
+    Ok(pack(compression, &bytes))
 }

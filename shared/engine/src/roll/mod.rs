@@ -11,6 +11,8 @@ mod faults;
 mod fill;
 mod options;
 mod repair;
+mod shelf;
+mod slab;
 mod sort;
 mod spill;
 mod state;

@@ -47,8 +47,8 @@ impl Options {
             grace: Duration::from_secs(5 * 60),
             max_size: 128 << 20,
             buffer_dir: std::env::temp_dir(),
-            buffer_memory: 24 << 20,
-            max_open_files: 5000,
+            buffer_memory: 16 << 20,
+            max_open_files: 20_000,
             uploads: 16,
         }
     }

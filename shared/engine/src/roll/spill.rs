@@ -8,8 +8,6 @@ use std::{
     sync::Arc,
 };
 
-use bytes::Bytes;
-
 use crate::Context;
 
 /// Left free for whatever else writes to the disk.
@@ -23,10 +21,16 @@ pub struct Spill {
 }
 
 impl Spill {
-    /// Writes `pieces` one after the other, and returns where the first begins. After a failure, what
-    /// was written before can still be read.
-    pub async fn append(&mut self, context: &Context, folder: &Path, pieces: Vec<Bytes>) -> io::Result<u64> {
-        let (start, size) = (self.length, pieces.iter().map(|piece| piece.len() as u64).sum::<u64>());
+    /// Has `write` append `size` bytes, and returns where they begin. After a failure, what was written
+    /// before can still be read.
+    pub async fn append(
+        &mut self,
+        context: &Context,
+        folder: &Path,
+        size: u64,
+        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<u64> {
+        let start = self.length;
         let file = match &self.file {
             Some(file) => file.clone(),
             None => {
@@ -40,7 +44,7 @@ impl Spill {
         let write = move || {
             let mut out = BufWriter::with_capacity(256 << 10, &*file);
             out.seek(SeekFrom::Start(start))?;
-            pieces.iter().try_for_each(|piece| out.write_all(piece))?;
+            write(&mut out)?;
             out.flush()
         };
         context.compute(write).await?;

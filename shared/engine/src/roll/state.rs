@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, ops::Range};
 use millrace_template::Template;
 use serde::{Deserialize, Serialize};
 
-use super::Layout;
+use super::{Layout, shelf::Shelf};
 use crate::{Context, Location, Result, commit::Journal};
 
-/// Keeps the state small after a long pause. The rest follow in the next commits.
-const MAX_EMPTY_WINDOWS: usize = 1000;
+/// Keeps a commit short. The rest follow in the next ones.
+const MAX_MARKERS: usize = 1000;
 
 pub type State<'a> = Journal<'a, Progress, Work>;
 
@@ -58,6 +58,9 @@ pub struct Progress {
     pub partitions: Vec<Position>,
     /// The time folders that have records and lack a marker, each with its window's end.
     pub unmarked: BTreeMap<String, i64>,
+    /// More of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shelves: Vec<Shelf>,
     /// Each window that ended between the first run and this time has a marker, records or not.
     pub marked_until: i64,
     /// The largest in any object's id.
@@ -130,6 +133,7 @@ impl Progress {
             layout,
             partitions: offsets.iter().copied().map(Position::at).collect(),
             unmarked: BTreeMap::new(),
+            shelves: Vec::new(),
             marked_until: context.now(),
             stamp: 0,
             bytes_per_offset: None,
@@ -150,20 +154,25 @@ impl Progress {
         self.partitions.iter().map(|position| position.caught_up).min().flatten()
     }
 
-    /// Whether [`Progress::take_markers`] has anything to do.
+    /// Whether a folder is complete, and not marked yet.
     pub fn owes_markers(&self, template: &Template, grace: i64) -> bool {
         let next_empty = template.windows_after(self.marked_until).next().map(|window| window.end);
-        let first_end = self.unmarked.values().copied().chain(next_empty).min();
+        let shelved = self.shelves.iter().map(|shelf| shelf.first_end);
+        let first_end = self.unmarked.values().copied().chain(shelved).chain(next_empty).min();
         first_end.zip(self.caught_up()).is_some_and(|(end, caught_up)| end <= caught_up - grace)
     }
 
     /// Takes the folders that are complete off the lists, and returns them.
     pub fn take_markers(&mut self, template: &Template, topic: &str, grace: i64) -> Vec<Location> {
         let Some(until) = self.caught_up().map(|time| time - grace) else { return Vec::new() };
-        let mut folders: Vec<_> =
-            self.unmarked.extract_if(.., |_, end| *end <= until).map(|(folder, _)| folder).collect();
+        let mut folders: Vec<_> = self
+            .unmarked
+            .extract_if(.., |_, end| *end <= until)
+            .take(MAX_MARKERS)
+            .map(|(folder, _)| folder)
+            .collect();
         let ended = template.windows_after(self.marked_until).take_while(|window| window.end <= until);
-        for window in ended.take(MAX_EMPTY_WINDOWS) {
+        for window in ended.take(MAX_MARKERS) {
             let folder = template.time_folder(window, topic);
             folders.extend(folder.map(|folder| Location::new(template.bucket(), folder).to_string()));
             self.marked_until = window.end;

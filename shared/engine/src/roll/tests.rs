@@ -18,6 +18,7 @@ fn progress(first_run: i64, partitions: usize) -> Progress {
         layout: None,
         partitions: vec![Position::default(); partitions],
         unmarked: Default::default(),
+        shelves: Vec::new(),
         marked_until: first_run,
         stamp: 0,
         bytes_per_offset: None,

@@ -51,8 +51,7 @@ pub async fn stage_load(
     let mut waiting = load.buffer.close().await.into_iter().zip(0..).peekable();
     let (mut running, mut memory, mut failure) = (FuturesUnordered::new(), 0, None);
     loop {
-        let has_room =
-            |size: u64| running.len() < at_once && memory + size.min(OBJECT_MEMORY) <= STAGING_MEMORY;
+        let has_room = |size: u64| running.len() < at_once && memory + memory_for(size) <= STAGING_MEMORY;
         if let Some(((index, output, size), object)) =
             waiting.next_if(|((.., size), _)| failure.is_none() && has_room(*size))
         {
@@ -66,7 +65,7 @@ pub async fn stage_load(
                 uploads.report.bytes += output.text_length;
             }
             uploads.folders.extend(load.time_folder(index));
-            let (bytes, weight) = (load.buffer.content(output), size.min(OBJECT_MEMORY));
+            let (bytes, weight) = (load.buffer.content(output), memory_for(size));
             memory += weight;
             running.push(async move { (stage(context, location, bytes).await, content, weight) });
             continue;
@@ -86,6 +85,12 @@ pub async fn stage_load(
         return Err(error);
     }
     Ok(uploads)
+}
+
+/// Beyond a small object, staging takes memory a whole part at a time.
+fn memory_for(object_size: u64) -> u64 {
+    let part = MIN_PART_SIZE as u64;
+    if object_size <= part / 8 { object_size } else { object_size.next_multiple_of(part).min(OBJECT_MEMORY) }
 }
 
 /// Publishes whatever is decided, registers its partitions, and only then writes its markers.
