@@ -58,14 +58,14 @@ def test_a_day_of_25_hours_is_one_object(roll, bucket, kafka, topic):
     times = ["2026-11-01T00:00:00-04:00", "2026-11-01T23:30:00-05:00"]
     kafka.produce(topic, [json.dumps({"ts": each}) for each in times])
     roll("%Y-%m-%d/", "--time-zone", "America/New_York", "--time-field", "ts")
-    assert [key.split("/")[0] for key in bucket.keys()] == ["2026-11-01"]
+    assert [key.split("/")[0] for key in bucket.keys("")] == ["2026-11-01"]
 
 
 def test_times_out_of_order_make_no_more_objects(roll, bucket, kafka, topic):
     times = ["01:59:58", "02:00:01", "01:59:59", "02:00:02"]
     kafka.produce(topic, [json.dumps({"at": {"t": f"2026-01-05T{each}Z"}}) for each in times])
     assert roll("%Y%m%d/%H/%M%S", "--time-field", "at.t")["objects"] == 2
-    assert [key[:16] for key in bucket.keys()] == ["20260105/01/5958", "20260105/02/0001"]
+    assert [key[:16] for key in bucket.keys("")] == ["20260105/01/5958", "20260105/02/0001"]
 
 
 def test_a_time_format_and_rounding(roll, bucket, kafka, topic):
@@ -147,7 +147,7 @@ def test_objects_are_cut_near_the_size_and_sort_in_order(roll, bucket, kafka, to
     lines = [dice.randbytes(150).hex().encode() for _ in range(12_000)]
     kafka.produce(topic, lines)
     roll("out/", "--max-size", "400KB")
-    sizes = [len(bucket.get(key)) for key in bucket.keys()]
+    sizes = [len(bucket.get(key)) for key in bucket.keys("")]
     assert len(sizes) > 3
     assert all(380_000 < size < 420_000 for size in sizes[:-1])
     assert bucket.lines() == lines
@@ -291,7 +291,7 @@ def test_in_place_of_flumes_s3_sink(roll, bucket, kafka, topic):
         "date=20150508/key=a": [b"one", b"three"],
         "date=20150508/key=b": [b"two"],
     }
-    assert all(re.search(rf"/shop_name-{ID}\.json\.gz$", key) for key in bucket.keys())
+    assert all(re.search(rf"/shop_name-{ID}\.json\.gz$", key) for key in bucket.keys(""))
 
 
 def test_in_place_of_hekas_s3_output(millrace, bucket, kafka, topic, tmp_path):

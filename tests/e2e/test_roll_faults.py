@@ -47,7 +47,7 @@ def test_kill_9_at_any_moment_changes_nothing(roll, bucket, kafka, topic):
     dice, seen = random.Random(2), {}
     for _ in range(8):
         running = roll.start(*arguments)
-        eventually(lambda run=running: len(bucket.keys()) > len(seen) or not run.running)
+        eventually(lambda run=running, old=seen: len(bucket.keys()) > len(old) or not run.running)
         time.sleep(dice.uniform(0, 0.15))
         running.kill()
         now = bucket.objects()
@@ -86,6 +86,23 @@ def test_the_next_run_publishes_what_a_dead_one_decided(roll, minio, bucket, kaf
     assert (bucket.keys(), markers(bucket)) == ([], [])
     roll("%Y/", "--time-field", "ts")
     assert (bucket.lines(), markers(bucket)) == ([b'{"ts":0}'], ["1970"])
+
+
+def test_dying_in_the_middle_of_publishing_destroys_no_upload(roll, minio, bucket, kafka, topic):
+    records = []
+    for delay in (0.002, 0.01, 0.03):
+        more = events(60, keys=60, start=len(records))
+        kafka.produce(topic, more)
+        records += more
+        with Gate(minio.endpoint, PUBLISHING) as gate:
+            running = roll.start("%{k}/", env=gate.env)
+            gate.wait()
+            time.sleep(0.1)
+            gate.open()
+            time.sleep(delay)
+            running.kill()
+        roll("%{k}/")
+    assert_each_once(bucket, records)
 
 
 def test_a_marker_waits_for_every_worker(roll, bucket, kafka, topic):

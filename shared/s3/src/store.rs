@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_s3::{
     Client,
-    config::StalledStreamProtectionConfig,
+    config::{StalledStreamProtectionConfig, http::HttpRequest},
     primitives::DateTime,
     types::{CompletedMultipartUpload, CompletedPart, Delete, EncodingType, ObjectIdentifier},
 };
@@ -26,6 +26,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct S3Store {
     client: Client,
+    custom_endpoint: bool,
 }
 
 impl S3Store {
@@ -46,7 +47,7 @@ impl S3Store {
             .timeout_config(timeouts.build())
             // It mistakes a function with a small share of a core for a stalled transfer.
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
-        S3Store { client: Client::from_conf(config.build()) }
+        S3Store { client: Client::from_conf(config.build()), custom_endpoint }
     }
 
     async fn page(
@@ -75,6 +76,15 @@ impl S3Store {
         let next = listing.next_continuation_token.filter(|_| listing.is_truncated != Some(false));
         Ok(Page { objects: objects.collect(), next })
     }
+}
+
+/// MinIO drops a completion halfway if the client dies, and that destroys the committed upload. It watches
+/// for a hang-up only once it has read the whole body, and it stops reading near the end of the XML. So
+/// with enough white space after that, it finishes what it has begun.
+fn outlast_hang_up(request: &mut HttpRequest) {
+    let padded = [request.body().bytes().unwrap_or_default(), &[b' '; 8192]].concat();
+    request.headers_mut().insert("content-length", padded.len().to_string());
+    *request.body_mut() = padded.into();
 }
 
 #[async_trait(?Send)]
@@ -179,7 +189,11 @@ impl Store for S3Store {
             CompletedMultipartUpload::builder().set_parts(Some(parts.iter().zip(1..).map(part).collect()));
         let request =
             self.client.complete_multipart_upload().bucket(&at.bucket).key(&at.key).upload_id(upload);
-        match request.multipart_upload(parts.build()).send().await.map_err(Failure::from) {
+        let mut request = request.multipart_upload(parts.build()).customize();
+        if self.custom_endpoint {
+            request = request.mutate_request(outlast_hang_up);
+        }
+        match request.send().await.map_err(Failure::from) {
             Ok(_) => Ok(true),
             // A rival completion can take the parts away before the upload itself.
             Err(failure) if failure.is("NoSuchUpload") || failure.is("InvalidPart") => Ok(false),
