@@ -38,9 +38,15 @@ pub struct FailedMove {
 }
 
 impl FailedMove {
+    /// Logs it at once, because the run may not live to report it.
+    fn new(source: impl ToString, reason: String) -> FailedMove {
+        let source = source.to_string();
+        tracing::warn!("{source:?} is not moved: {}", reason.escape_debug());
+        FailedMove { source, reason }
+    }
+
     pub fn report(&self, context: &Context) {
         let FailedMove { source, reason } = self;
-        tracing::warn!("{source:?} was not moved: {}", reason.escape_debug());
         context.tally(|report| {
             report.count("not_moved", 1);
             report.list("failed_moves", json!({"source": source, "reason": reason}));
@@ -83,9 +89,8 @@ impl Manifest {
 impl Moves {
     /// From where to where a manifest's line moves a file.
     fn resolve(&self, source: &Source, line: &str) -> Result<(Location, Location), FailedMove> {
-        let failed = |source: &str, reason: String| FailedMove { source: source.to_owned(), reason };
         let Some(path) = line.split('\t').nth(1).filter(|path| !path.is_empty()) else {
-            return Err(failed(line, "a manifest's line must be an id, a tab and a path".into()));
+            return Err(FailedMove::new(line, "a manifest's line must be an id, a tab and a path".into()));
         };
         // A key is given a leading slash, so that `/flagged/` also matches a top folder.
         let full =
@@ -100,7 +105,7 @@ impl Moves {
         };
         let both =
             locate(&full).and_then(|from| Ok((from, locate(&full.replace(&self.replace, &self.with))?)));
-        both.map_err(|reason| failed(path, reason))
+        both.map_err(|reason| FailedMove::new(path, reason))
     }
 
     fn allow(&self, source: &Source, file: &Location) -> Result<(), String> {
@@ -133,7 +138,7 @@ pub async fn plan(context: &Context, moves: &Moves, source: &Source, built: &mut
                 // Moves run side by side, so no two may share a place.
                 Ok((from, to)) if seen.contains_key(&from) || seen.contains_key(&to) => {
                     let reason = format!("its move to {to} clashes with another");
-                    built.failed_moves.push(FailedMove { source: from.to_string(), reason });
+                    built.failed_moves.push(FailedMove::new(from, reason));
                 }
                 Ok((from, to)) => {
                     seen.extend([(from.clone(), from.clone()), (to.clone(), from.clone())]);
@@ -155,7 +160,7 @@ pub async fn plan(context: &Context, moves: &Moves, source: &Source, built: &mut
             Err(error) if error.kind == ErrorKind::Transient => return Err(error),
             Err(error) => error.to_string(),
         };
-        built.failed_moves.push(FailedMove { source: from.to_string(), reason });
+        built.failed_moves.push(FailedMove::new(from, reason));
     }
     Ok(())
 }
@@ -170,8 +175,7 @@ pub async fn carry_out<'a>(context: &Context, moves: impl Iterator<Item = &'a Mo
                     continue;
                 }
                 Err(error) => {
-                    FailedMove { source: planned.from.location.to_string(), reason: error.message }
-                        .report(context);
+                    FailedMove::new(&planned.from.location, error.message).report(context);
                 }
             }
             break;
