@@ -1,0 +1,3 @@
+//! The shipped engine, in the simulation.
+
+mod commit;

@@ -1,0 +1,1 @@
+//! What the engine assumes of a store and a log.

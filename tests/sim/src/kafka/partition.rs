@@ -1,0 +1,96 @@
+//! One partition's log.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use millrace_engine::log::Mark;
+
+use super::Message;
+
+#[derive(PartialEq)]
+enum Status {
+    /// In the open transaction of this id.
+    Open(String),
+    Committed,
+    Aborted,
+    /// Committed, and then removed by the log cleaner.
+    Cleaned,
+}
+
+#[derive(Default)]
+pub struct Partition {
+    /// In offset order. The gaps are transaction markers.
+    records: Vec<(Message, Status)>,
+    start: i64,
+    end: i64,
+}
+
+impl Partition {
+    pub fn write(&mut self, mut message: Message, transaction: Option<&str>) -> i64 {
+        message.offset = self.end;
+        self.records.push((message, transaction.map_or(Status::Committed, |id| Status::Open(id.to_owned()))));
+        self.end += 1;
+        self.end - 1
+    }
+
+    pub fn has_open(&self, transaction: &str) -> bool {
+        self.records.iter().any(|(_, status)| matches!(status, Status::Open(id) if id == transaction))
+    }
+
+    pub fn write_marker(&mut self, transaction: &str, commit: bool) {
+        for (_, status) in &mut self.records {
+            if matches!(status, Status::Open(id) if id == transaction) {
+                *status = if commit { Status::Committed } else { Status::Aborted };
+            }
+        }
+        self.end += 1;
+    }
+
+    pub fn offset(&self, mark: Mark) -> i64 {
+        let first = |wanted: &dyn Fn(&Message, &Status) -> bool| {
+            let mut kept = self.records.iter().filter(|(message, _)| message.offset >= self.start);
+            kept.find(|(message, status)| wanted(message, status)).map_or(self.end, |(found, _)| found.offset)
+        };
+        match mark {
+            Mark::Start => self.start,
+            Mark::End => self.end,
+            Mark::Stable => first(&|_, status| matches!(status, Status::Open(_))),
+            Mark::Time(time) => {
+                first(&|it, status| it.timestamp >= time || matches!(status, Status::Open(_)))
+            }
+        }
+    }
+
+    /// Up to `most` committed records, where reading goes on, and whether the range is done.
+    /// None if the range begins outside the log.
+    pub fn fetch(&self, range: &Range<i64>, most: usize) -> Option<(Vec<Message>, i64, bool)> {
+        if !(self.start..=self.end).contains(&range.start) {
+            return None;
+        }
+        let end = range.end.min(self.offset(Mark::Stable)).max(range.start);
+        let index = |offset| self.records.partition_point(|(message, _)| message.offset < offset);
+        let within = &self.records[index(range.start)..index(end)];
+        let committed = within.iter().take(most).filter(|(_, status)| *status == Status::Committed);
+        let next = within.get(most).map_or(end, |(message, _)| message.offset);
+        Some((committed.map(|(message, _)| message.clone()).collect(), next, next == end))
+    }
+
+    pub fn ever_committed(&self) -> impl Iterator<Item = Message> {
+        let committed =
+            self.records.iter().filter(|(_, it)| matches!(it, Status::Committed | Status::Cleaned));
+        committed.map(|(message, _)| message.clone())
+    }
+
+    pub fn expire(&mut self, offset: i64) {
+        self.start = offset.clamp(self.start, self.end);
+    }
+
+    pub fn compact(&mut self) {
+        let stable = self.offset(Mark::Stable);
+        let mut newer = BTreeSet::new();
+        for (message, status) in self.records.iter_mut().rev() {
+            if message.offset < stable && *status == Status::Committed && !newer.insert(message.key.clone()) {
+                *status = Status::Cleaned;
+            }
+        }
+    }
+}
