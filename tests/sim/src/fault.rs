@@ -10,6 +10,7 @@ pub enum Op {
     Body,
     List,
     Put,
+    Copy,
     CreateUpload,
     UploadPart,
     CompleteUpload,
@@ -31,7 +32,7 @@ pub enum Op {
 impl Op {
     /// The requests at which a protocol turns, and so where faults strike most.
     fn is_decisive(self) -> bool {
-        matches!(self, Op::Put | Op::CompleteUpload | Op::Delete | Op::StartProducer | Op::Commit)
+        matches!(self, Op::Put | Op::Copy | Op::CompleteUpload | Op::Delete | Op::StartProducer | Op::Commit)
     }
 
     /// Whether a client's own retry can take effect twice. Sequence numbers prevent it for records.

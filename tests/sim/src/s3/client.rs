@@ -158,6 +158,26 @@ impl Store for Process {
         .await
     }
 
+    async fn list_after(&self, prefix: &Location, recursive: bool, key: &str) -> Result<Page> {
+        self.list(prefix, recursive, Some(key).filter(|key| *key >= prefix.key.as_str())).await
+    }
+
+    async fn copy(&self, from: &ObjectInfo, to: &Location) -> Result<(), ReadError> {
+        let (from, target) = (from.clone(), to.clone());
+        let copy = move |world: &World| {
+            let s3 = &world.s3;
+            let pin = Pin { etag: Some(from.etag.clone()), version: None };
+            let Object { body, .. } = s3.open(&from.location, &pin, 0)?;
+            s3.check(&target).map_err(ReadError::NoBucket)?;
+            if s3.flavor.get() == Flavor::Aws && s3.info(&target).is_some() {
+                return Err(ReadError::Changed);
+            }
+            s3.store(&target, etag_of(&body), body, world.now(), true);
+            Ok(())
+        };
+        self.request(Op::Copy, &to.key, move |world| Ok(copy(world))).await?
+    }
+
     async fn put(&self, at: &Location, body: Bytes, condition: Condition<'_>) -> Result<Put> {
         let expected = match condition {
             Condition::Always => None,
