@@ -77,6 +77,17 @@ impl Settings {
         Settings { command, ..self.clone() }
     }
 
+    /// These settings, with `other`'s value for each of `shared` that has none of its own.
+    pub fn or_from(&self, other: &'static Command, shared: &[Setting]) -> Settings {
+        let (mut settings, theirs) = (self.clone(), self.of(other));
+        for setting in
+            shared.iter().filter(|setting| self.find(&Setting { default: None, ..**setting }).is_none())
+        {
+            settings.given.values.extend(theirs.find(setting).map(|(values, _)| (setting.name, values)));
+        }
+        settings
+    }
+
     pub fn job(&self) -> Result<Job> {
         let name = self.command.name;
         self.command.job.ok_or_else(|| Error::usage(format!("{name} runs only on the command line")))?(self)

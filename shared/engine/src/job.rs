@@ -5,6 +5,7 @@ use crate::{Context, Result, bundle, fan, roll, split};
 pub enum Job {
     Bundle(bundle::Options),
     Fan(fan::Options),
+    Redrive(fan::Options),
     Split(split::Options),
     Roll(roll::Options),
 }
@@ -15,6 +16,7 @@ impl Job {
         match self {
             Job::Split(options) => Box::pin(split::run(context, options)).await,
             Job::Bundle(options) => Box::pin(bundle::run(context, options)).await,
+            Job::Redrive(options) => Box::pin(fan::redrive(context, options)).await,
             Job::Fan(options) => Box::pin(fan::run(context, options)).await,
             Job::Roll(options) => Box::pin(roll::run(context, options)).await,
         }

@@ -84,6 +84,8 @@ pub trait Log {
     /// Does nothing if the topic exists. A new one may take a moment to show.
     async fn create_topic(&self, name: &str, partitions: i32, retention: Retention) -> Result<()>;
 
+    async fn set_retention(&self, topic: &str, retention: Retention) -> Result<()>;
+
     /// Does nothing if the topic has as many already.
     async fn grow_topic(&self, name: &str, partitions: i32) -> Result<()>;
 

@@ -65,6 +65,11 @@ impl Log for KafkaLog {
         .await
     }
 
+    async fn set_retention(&self, topic: &str, retention: Retention) -> Result<()> {
+        let topic = topic.to_owned();
+        admin::retrying(&self.consumer, move |client| admin::set_retention(client, &topic, retention)).await
+    }
+
     async fn grow_topic(&self, name: &str, partitions: i32) -> Result<()> {
         let name = name.to_owned();
         admin::retrying(&self.consumer, move |client| admin::grow_topic(client, &name, partitions)).await

@@ -19,7 +19,7 @@ use rdkafka::{
 };
 
 use crate::{
-    Cluster,
+    Cluster, admin,
     client::{Client, millis},
     cluster::RETRY_BACKOFF,
     errors::{Failure, NO_ERROR},
@@ -42,6 +42,9 @@ impl Sender {
     }
 
     pub async fn send(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
+        if !self.client.has_topic(to.topic) {
+            self.look_up(to.topic).await?;
+        }
         let topic = self.client.topic(to.topic)?;
         let mut queued = 0;
         while queued < batch.len() {
@@ -59,6 +62,17 @@ impl Sender {
             }
         }
         Ok(())
+    }
+
+    /// Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or for
+    /// its producer id. The first request connects it to a broker, and the second's reply prompts both.
+    async fn look_up(&self, topic: &str) -> Result<()> {
+        let names = [topic.to_owned()];
+        let look_up = move |client: &Client| {
+            admin::describe(client, &names)?;
+            admin::metadata(client, client.topic(&names[0])?).map(drop)
+        };
+        self.client.blocking(look_up).await
     }
 
     /// Queues some records from `first` on. Returns how many went in before the first failure.

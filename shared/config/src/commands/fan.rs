@@ -16,9 +16,9 @@ const SPREAD: Setting =
     Setting::switch("spread", "Use every lane, where the order of objects would keep them in one");
 const REPLAY: Setting =
     Setting::value("replay", "ID", "Deliver again what was delivered before, once per ID");
-const SOURCE_HEADERS: Setting =
+pub const SOURCE_HEADERS: Setting =
     Setting::switch("source-headers", "Add the headers millrace.source and millrace.record");
-const MAX_RECORD_SIZE: Setting = Setting::value(
+pub const MAX_RECORD_SIZE: Setting = Setting::value(
     "max-record-size",
     "SIZE",
     "A larger record is a dead letter. By default what the topic takes",

@@ -3,12 +3,14 @@
 pub mod bundle;
 pub mod fan;
 pub mod reading;
+pub mod redrive;
 pub mod roll;
 pub mod split;
 
 use crate::Command;
 
-pub static ALL: &[&Command] = &[&fan::COMMAND, &split::COMMAND, &roll::COMMAND, &bundle::COMMAND];
+pub static ALL: &[&Command] =
+    &[&fan::COMMAND, &split::COMMAND, &redrive::COMMAND, &roll::COMMAND, &bundle::COMMAND];
 
 pub fn find(name: &str) -> Option<&'static Command> {
     ALL.iter().copied().find(|command| command.name == name)

@@ -3,6 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
 use super::{
+    Fault,
     cursor::{Cursor, Place},
     run::Run,
     session::Session,
@@ -15,8 +16,8 @@ const MAX_FAILURES: u32 = 3;
 pub struct Lane<'a> {
     pub run: &'a Run<'a>,
     pub number: i32,
-    /// By pointer offset, why an object that was already being sent turned out unreadable. Its
-    /// transaction was aborted, and the next one has its dead letter instead.
+    /// By pointer offset, why an object gets a dead letter without being read: the operator skips it, or
+    /// it turned out unreadable while it was being sent, and that transaction was aborted.
     pub unreadable: RefCell<BTreeMap<i64, String>>,
 }
 
@@ -120,41 +121,39 @@ impl<'a> Lane<'a> {
     }
 
     /// Why the cursor proves nothing, if so.
-    pub fn flaw(&self, view: &View) -> Option<String> {
+    pub fn flaw(&self, view: &View) -> Option<Fault> {
         let (lane, pointers) = (self.number, &self.run.topics.pointers);
-        let (cursor, name) = (view.cursor.as_ref()?, &pointers.name);
+        let (cursor, topic) = (view.cursor.as_ref()?, pointers.name.clone());
         let next = cursor.place.next;
         if cursor.pointers_id != pointers.id {
-            Some(format!(
-                "the cursor of lane {lane} is not for {name}: that topic was created again, or --pointers has changed"
-            ))
+            Some(Fault::OtherPointers { topic, lane })
         } else if next < view.start {
-            Some(format!(
-                "pointers {next} to {} of lane {lane} of {name} were deleted unread",
-                view.start - 1
-            ))
+            Some(Fault::PointersDeleted { topic, lane, offsets: next..view.start })
         } else if next > view.end {
-            Some(format!(
-                "lane {lane} of {name} ends at {}, before its cursor at {next}: Kafka lost pointers",
-                view.end
-            ))
+            Some(Fault::PointersTruncated { topic, lane, end: view.end, cursor: next })
         } else {
             None
         }
     }
 
-    /// A lane with no cursor is new, unless its consumer group remembers one.
-    pub async fn remembered_position(&self) -> Result<Option<i64>> {
-        let Run { context, options, topics, .. } = self.run;
-        match context
-            .log()?
-            .group_offsets(&options.target.group(), &topics.pointers.name, &[self.number])
-            .await
-        {
-            Ok(offsets) => Ok(offsets[0]),
-            // The claims tell as well, only later.
-            Err(error) if error.kind == ErrorKind::Failed => Ok(None),
-            Err(error) => Err(error),
+    /// Also finds a cursor that is gone: a lane without one is new, unless its consumer group remembers it.
+    pub async fn fault(&self, view: &View) -> Result<Option<Fault>> {
+        if view.cursor.is_some() {
+            return Ok(self.flaw(view));
         }
+        let (Run { context, options, topics, .. }, lane) = (self.run, self.number);
+        let group_offset =
+            match context.log()?.group_offsets(&options.target.group(), &topics.pointers.name, &[lane]).await
+            {
+                Ok(offsets) => offsets[0],
+                // The claims tell as well, only later.
+                Err(error) if error.kind == ErrorKind::Failed => None,
+                Err(error) => return Err(error),
+            };
+        let Some(group_offset) = group_offset else { return Ok(None) };
+        // Another run may have written its first cursor, and then the copy, since the view.
+        let view = self.view().await?;
+        let gone = view.settled && view.cursor.is_none();
+        Ok(gone.then(|| Fault::CursorGone { topic: topics.cursors.name.clone(), lane, group_offset }))
     }
 }

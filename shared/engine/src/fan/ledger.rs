@@ -5,7 +5,7 @@ use millrace_codec::BatchBuilder;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Target,
+    Fault, Target,
     cursor::{Cursor, Inside},
     topics::Topics,
 };
@@ -68,16 +68,11 @@ impl Folder {
     }
 
     pub async fn read_ledger(&self, context: &Context, target: &Target) -> Result<Ledger> {
-        self.find_ledger(context).await?.ok_or_else(|| {
-            let what = format!(
-                "the claims in {} have been deleted, so objects could be delivered again",
-                self.location
-            );
-            Error::stopped(what, &target.repair())
-        })
+        let gone = || Error::stopped(Fault::ClaimsGone { folder: self.location.clone() }, &target.repair());
+        self.find_ledger(context).await?.ok_or_else(gone)
     }
 
-    async fn create_ledger(&self, context: &Context, topics: &Topics) -> Result<()> {
+    pub async fn create_ledger(&self, context: &Context, topics: &Topics) -> Result<()> {
         let (pointers_id, cursors_id) = (topics.pointers.id.clone(), topics.cursors.id.clone());
         let ledger = stored::encode(&Ledger { pointers_id, cursors_id, ..Ledger::default() });
         let put = context.store.put(&self.ledger, ledger, Condition::Absent).await.map_err(advise_state)?;
@@ -173,7 +168,7 @@ impl CursorTopic {
         Err(Error::transient(format!("an open transaction holds {} up", topics.cursors.name)))
     }
 
-    async fn recorded_state(&self, context: &Context, topics: &Topics) -> Result<Option<Location>> {
+    pub async fn recorded_state(&self, context: &Context, topics: &Topics) -> Result<Option<Location>> {
         let _turn = self.first_partition.lock().await;
         let (log, topic) = (context.log()?, &topics.cursors.name);
         let (start, end) =

@@ -81,7 +81,7 @@ impl<'a> Delivery<'a> {
     /// Returns whether the object was read to its end.
     pub async fn run(mut self, steps: &mut Steps) -> Result<bool> {
         let unreadable = &self.pipeline.lane.unreadable;
-        let known = unreadable.borrow().get(&self.offset).cloned().filter(|_| self.resume.is_none());
+        let known = unreadable.borrow().get(&self.offset).cloned();
         let reason = match known {
             Some(reason) => reason,
             None => match self.read(steps).await {

@@ -32,6 +32,9 @@ const POINTERS_AHEAD: usize = 32;
 /// A read ends before its pointers are worked on, so that none waits half done in memory.
 const POINTERS_PER_READ: i64 = 2000;
 
+/// Stands between an error and the pointer that it is blamed on.
+pub const WAITS_AT: &str = ". fan waits at pointer";
+
 pub enum Step {
     /// `partition` is for those with neither a key nor their own.
     Records {
@@ -212,7 +215,7 @@ impl<'a> Pipeline<'a> {
         }
         let (lane, repair) = (self.lane.number, self.lane.run.options.target.repair());
         Error::failed(format!(
-            "{error}. Lane {lane} waits at pointer {offset}; to skip it, see `millrace repair {repair}`"
+            "{error}{WAITS_AT} {offset} of lane {lane}; to skip it, see `millrace repair {repair}`"
         ))
     }
 

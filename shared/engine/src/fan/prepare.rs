@@ -70,6 +70,9 @@ pub async fn prepare<'a>(pipeline: &Pipeline<'a>, offset: i64, mut pointer: Poin
         return Ok(Prepared::Nothing);
     }
     if pointer.etag.is_none() {
+        if let Some(reason) = pipeline.lane.unreadable.borrow().get(&offset) {
+            return unclaimed(&pointer, reason.clone());
+        }
         // A claim needs the ETag, and looking again after a crash could find another.
         let Some(object) = run.context.store.head(&pointer.location(), pointer.version.as_deref()).await?
         else {

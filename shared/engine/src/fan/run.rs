@@ -6,7 +6,7 @@ use futures::{StreamExt, lock::Mutex, stream::FuturesUnordered};
 use millrace_codec::BatchBuilder;
 
 use super::{
-    Announcer, Options,
+    Announcer, Fault, Options,
     lane::Lane,
     ledger::{CursorTopic, Folder},
     pointer::CONTINUE,
@@ -71,8 +71,8 @@ impl<'a> Run<'a> {
         self.cursor_topic.folder(self.context, &self.options.target, &self.topics, proposed).await
     }
 
-    pub fn stopped(&self, what_happened: impl std::fmt::Display) -> Error {
-        Error::stopped(what_happened, &self.options.target.repair())
+    pub fn stopped(&self, fault: Fault) -> Error {
+        Error::stopped(fault, &self.options.target.repair())
     }
 
     /// The target topic's settings, once those of the others have passed their check.
@@ -80,27 +80,22 @@ impl<'a> Run<'a> {
         if let Some(config) = self.config.get() {
             return Ok(config);
         }
-        let (log, Topics { records, pointers, cursors, .. }) = (self.context.log()?, &self.topics);
-        let (config, of_pointers, of_cursors) = futures::try_join!(
-            log.config(&records.name),
-            log.config(&pointers.name),
-            log.config(&cursors.name)
-        )?;
-        if of_pointers.compacted {
-            let what = format!(
-                "{} is compacted, which can drop pointers: set its cleanup.policy to delete",
-                pointers.name
-            );
-            return Err(self.stopped(what));
+        let (config, faults) =
+            futures::try_join!(self.context.log()?.config(&self.topics.records.name), self.setting_faults())?;
+        match faults.into_iter().next() {
+            Some(fault) => Err(self.stopped(fault)),
+            None => Ok(self.config.get_or_init(|| config)),
         }
-        if of_cursors.retention_ms.is_some() {
-            let what = format!(
-                "{} deletes old records, cursors too: set its cleanup.policy to compact",
-                cursors.name
-            );
-            return Err(self.stopped(what));
-        }
-        Ok(self.config.get_or_init(|| config))
+    }
+
+    pub async fn setting_faults(&self) -> Result<Vec<Fault>> {
+        let (log, Topics { pointers, cursors, .. }) = (self.context.log()?, &self.topics);
+        let (of_pointers, of_cursors) =
+            futures::try_join!(log.config(&pointers.name), log.config(&cursors.name))?;
+        let compacted =
+            of_pointers.compacted.then(|| Fault::PointersCompacted { topic: pointers.name.clone() });
+        let expiring = of_cursors.retention_ms.map(|_| Fault::CursorsExpire { topic: cursors.name.clone() });
+        Ok(compacted.into_iter().chain(expiring).collect())
     }
 
     /// Each lane, with its end of this moment.

@@ -75,17 +75,11 @@ impl<'a> Session<'a> {
 
     async fn check(&mut self, view: &View) -> Result<()> {
         let (lane, run) = (self.lane, self.lane.run);
-        if let Some(flaw) = lane.flaw(view) {
-            return Err(run.stopped(flaw));
+        if let Some(fault) = lane.fault(view).await? {
+            return Err(run.stopped(fault));
         }
         if view.cursor.is_some() {
             return Ok(());
-        }
-        if lane.remembered_position().await?.is_some() {
-            return Err(run.stopped(format!(
-                "the cursor of lane {} is gone from {}",
-                lane.number, run.topics.cursors.name
-            )));
         }
         // Before any claim, so that pointers which are then deleted are missed. It is written as
         // released, because a run that dies this early should not keep the next one waiting.
@@ -211,7 +205,7 @@ impl<'a> Session<'a> {
         context.tally(|report| report.add(std::mem::take(&mut self.uncommitted)));
         progressed.set(progressed.get() || moved);
         let next = cursor.place.next;
-        if self.committed.replace(cursor).is_none_or(|earlier| earlier.place.next != next) {
+        if self.committed.replace(cursor).is_none_or(|earlier| earlier.place.next != next || released) {
             mirror_position(context, &options.target.group(), &topics.pointers.name, &[(lane, next)]).await;
         }
         Ok(())

@@ -12,7 +12,7 @@ use millrace_engine::{ErrorKind, Result};
 use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
 
 pub use offsets::{group_offsets, offsets, set_group_offsets};
-pub use topics::{config, create_topic, describe, grow_topic, topic_names};
+pub use topics::{config, create_topic, describe, grow_topic, metadata, set_retention, topic_names};
 
 use crate::{
     client::{Client, event_outcome, millis, poll},

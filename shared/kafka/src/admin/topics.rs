@@ -20,7 +20,7 @@ pub fn topic_names(client: &Client) -> Result<Vec<String>> {
 }
 
 /// Asks about one topic, or all if it is null. librdkafka learns their leaders from the reply.
-pub(super) fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<String>> {
+pub fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<String>> {
     let mut reply = ptr::null();
     // SAFETY: on success `reply` is ours, and is freed once the names are copied.
     unsafe {
@@ -94,17 +94,13 @@ pub fn config(client: &Client, topic: &str) -> Result<TopicConfig> {
     let mut settings = HashMap::new();
     // SAFETY: the request copies the resource, and the entries live as long as the reply.
     unsafe {
-        let kind = sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
-        let resource = sys::rd_kafka_ConfigResource_new(kind, c_string(topic).as_ptr());
-        let resource = Owned::made(resource, sys::rd_kafka_ConfigResource_destroy);
+        let resource = resource(topic);
         let reply =
             request(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, &action, |options, queue| {
                 sys::rd_kafka_DescribeConfigs(client.ptr(), &mut resource.ptr(), 1, options, queue);
             })?;
         for &resource in array(|length| sys::rd_kafka_DescribeConfigs_result_resources(reply.ptr(), length)) {
-            let detail = || string(sys::rd_kafka_ConfigResource_error_string(resource));
-            Failure::check(sys::rd_kafka_ConfigResource_error(resource), detail)
-                .map_err(|failure| failure.during(&action))?;
+            check_resource(resource, &action)?;
             for &entry in array(|length| sys::rd_kafka_ConfigResource_configs(resource, length)) {
                 let name = string(sys::rd_kafka_ConfigEntry_name(entry));
                 settings.insert(name, string(sys::rd_kafka_ConfigEntry_value(entry)));
@@ -125,14 +121,71 @@ pub fn config(client: &Client, topic: &str) -> Result<TopicConfig> {
     })
 }
 
-pub fn create_topic(client: &Client, name: &str, partitions: i32, retention: Retention) -> Result<()> {
-    let mut settings = match retention {
+fn retention_settings(retention: Retention) -> Vec<(&'static str, &'static str)> {
+    match retention {
         Retention::ClusterDefault => vec![],
         Retention::Unlimited => {
             vec![("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")]
         }
         Retention::Compacted => vec![("cleanup.policy", "compact")],
+    }
+}
+
+pub fn set_retention(client: &Client, topic: &str, retention: Retention) -> Result<()> {
+    let (action, resource) = (format!("change the settings of the topic {topic}"), resource(topic));
+    // SAFETY: each step copies its arguments, and the results live as long as the reply.
+    unsafe {
+        for (name, value) in retention_settings(retention) {
+            let set = sys::rd_kafka_AlterConfigOpType_t::RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET;
+            let (name, value) = (c_string(name), c_string(value));
+            let added = sys::rd_kafka_ConfigResource_add_incremental_config(
+                resource.ptr(),
+                name.as_ptr(),
+                set,
+                value.as_ptr(),
+            );
+            Failure::check_owned(added).map_err(|failure| failure.during(&action))?;
+        }
+        let reply = request(
+            client,
+            Operation::RD_KAFKA_ADMIN_OP_INCREMENTALALTERCONFIGS,
+            &action,
+            |options, queue| {
+                sys::rd_kafka_IncrementalAlterConfigs(client.ptr(), &mut resource.ptr(), 1, options, queue);
+            },
+        )?;
+        let results =
+            array(|length| sys::rd_kafka_IncrementalAlterConfigs_result_resources(reply.ptr(), length));
+        results.iter().try_for_each(|&result| check_resource(result, &action))
+    }
+}
+
+fn resource(topic: &str) -> Owned<sys::rd_kafka_ConfigResource_t> {
+    let kind = sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
+    // SAFETY: the name is copied, and the new resource is ours to free.
+    unsafe {
+        Owned::made(
+            sys::rd_kafka_ConfigResource_new(kind, c_string(topic).as_ptr()),
+            sys::rd_kafka_ConfigResource_destroy,
+        )
+    }
+}
+
+/// # Safety
+/// The result is valid.
+unsafe fn check_resource(result: *const sys::rd_kafka_ConfigResource_t, action: &str) -> Result<()> {
+    // SAFETY: promised by the caller.
+    let (code, detail) = unsafe {
+        (
+            sys::rd_kafka_ConfigResource_error(result),
+            string(sys::rd_kafka_ConfigResource_error_string(result)),
+        )
     };
+    Failure::check(code, || detail).map_err(|failure| failure.during(action))
+}
+
+pub fn create_topic(client: &Client, name: &str, partitions: i32, retention: Retention) -> Result<()> {
+    let mut settings = retention_settings(retention);
     let action = format!("create the topic {name}");
     settings.push(("unclean.leader.election.enable", "false"));
     let mut outcome = try_create(client, name, partitions, &settings, &action)?;
