@@ -1,6 +1,8 @@
 """Fixtures for the end-to-end tests. Each server starts when a test first asks for it."""
 
+import json
 import os
+import socket
 from contextlib import closing
 from pathlib import Path
 
@@ -63,6 +65,35 @@ def new_bucket(s3):
 @pytest.fixture
 def bucket(new_bucket):
     return new_bucket()
+
+
+@pytest.fixture
+def limited_user(minio, tmp_path):
+    """Makes a MinIO user from policy statements, and returns the variables that sign in as it."""
+    made = []
+
+    def make(*statements):
+        made.append(name := unique())
+        allowed = [{"Effect": "Allow"} | statement for statement in statements]
+        policy = tmp_path / f"{name}.json"
+        policy.write_text(json.dumps({"Version": "2012-10-17", "Statement": allowed}))
+        minio.mc("admin", "user", "add", "local", name, name)
+        minio.mc("admin", "policy", "create", "local", name, policy)
+        minio.mc("admin", "policy", "attach", "local", name, "--user", name)
+        return {"AWS_ACCESS_KEY_ID": name, "AWS_SECRET_ACCESS_KEY": name}
+
+    yield make
+    for name in made:
+        minio.mc("admin", "user", "remove", "local", name)
+        minio.mc("admin", "policy", "remove", "local", name)
+
+
+@pytest.fixture
+def closed_port():
+    """A loopback port that is ours, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.fixture

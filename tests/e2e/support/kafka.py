@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 from . import as_bytes, eventually, unique
 
@@ -57,6 +58,16 @@ class Kafka:
         self.admin.create_topics([new])[topic].result(TIMEOUT)
         eventually(lambda: self._is_served(topic, partitions), f"the leaders of {topic}")
         return topic
+
+    def grow(self, topic, partitions):
+        self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(TIMEOUT)
+        eventually(lambda: self._is_served(topic, partitions), f"the leaders of {topic}")
+
+    def group_offsets(self, group, topic):
+        """The sum of the group's offsets on the topic."""
+        asked = [ConsumerGroupTopicPartitions(group)]
+        found = self.admin.list_consumer_group_offsets(asked)[group].result(TIMEOUT)
+        return sum(each.offset for each in found.topic_partitions if each.topic == topic)
 
     def delete(self, *topics):
         if topics:

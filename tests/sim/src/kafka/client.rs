@@ -122,6 +122,16 @@ impl Log for Process {
         .await
     }
 
+    async fn set_retention(&self, topic: &str, retention: Retention) -> Result<()> {
+        self.on_topic(Op::CreateTopic, topic, move |world, topic| {
+            world.kafka.with_topic(topic, |topic| {
+                topic.config.compacted = retention == Retention::Compacted;
+                topic.config.retention_ms.take_if(|_| retention != Retention::ClusterDefault);
+            })
+        })
+        .await
+    }
+
     async fn grow_topic(&self, name: &str, partitions: i32) -> Result<()> {
         self.on_topic(Op::CreateTopic, name, move |world, name| {
             world.kafka.grow_topic(name, partitions);
