@@ -159,8 +159,9 @@ def test_a_roll_waits_for_its_interval_or_its_size(roll, bucket, kafka, topic):
     kafka.produce(topic, ["second"])
     assert roll("out/", "--interval", "1h")["records"] == 0
     assert roll("out/", "--interval", "1h", "--flush")["records"] == 1
-    kafka.produce(topic, ["more"] * 500)
-    assert roll("out/", "--interval", "1h", "--max-size", "5KB")["records"] == 500
+    kafka.produce(topic, [random.Random(seed).randbytes(10_000) for seed in range(30)])
+    assert roll("out/", "--interval", "1h", "--max-size", "400KB")["records"] == 0
+    assert roll("out/", "--interval", "1h", "--max-size", "200KB")["records"] == 30
     kafka.produce(topic, ["last"])
     assert roll("out/", "--interval", "1ms")["records"] == 1
 

@@ -7,7 +7,7 @@ use futures::future::{join, try_join};
 use super::{
     Options, Recipe, Start,
     buffer::Limit,
-    due::{Schedule, interval_has_passed},
+    due::{Scales, Schedule, interval_has_passed, length},
     faults::{self, Fault},
     fill::{End, Reader},
     shelf,
@@ -22,8 +22,6 @@ use crate::{
     log::{Mark, Topic, mirror_position},
 };
 
-/// A guess at a record's stored size, until a commit has shown it.
-const BYTES_PER_OFFSET: f32 = 100.0;
 /// How often a run starts over because others took its partitions, before it gives up.
 const MAX_RESTARTS: u32 = 20;
 /// An idle topic is committed this often, because a consumer group forgets offsets that nobody sets.
@@ -63,6 +61,7 @@ pub struct Archive<'a> {
     recipe: &'a Recipe,
     table: Option<&'a Table<'a>>,
     schedule: Schedule<'a>,
+    scales: Scales,
     job: Job,
     state: State<'a>,
     /// When this run last rolled. A roll that finds nothing leaves no trace in the state.
@@ -86,8 +85,18 @@ impl<'a> Archive<'a> {
         let state = job.open(context).await?;
         let grace = options.grace.as_millis().min(1 << 40) as i64;
         let schedule = Schedule { template: &recipe.template, grace };
-        let mut archive =
-            Archive { context, options, recipe, table, schedule, job, state, rolled: None, stale: false };
+        let mut archive = Archive {
+            context,
+            options,
+            recipe,
+            table,
+            schedule,
+            scales: Scales::default(),
+            job,
+            state,
+            rolled: None,
+            stale: false,
+        };
         if archive.state.progress().is_none() {
             archive.create().await?;
         }
@@ -101,7 +110,7 @@ impl<'a> Archive<'a> {
         if was_stale {
             // Others only move the state on, so what is not due by the old one is not due.
             let goal = self.sight().await?;
-            if self.state.pending().is_none() && !self.is_due(&goal, interval) {
+            if self.state.pending().is_none() && !self.is_due(&goal, interval).await {
                 return Ok(());
             }
             self.state.reload().await?;
@@ -109,9 +118,10 @@ impl<'a> Archive<'a> {
         self.settle().await?;
         let goal = self.sight().await?;
         self.check_log(&goal).await?;
-        if !self.is_due(&goal, interval) {
+        if !self.is_due(&goal, interval).await {
             return Ok(());
         }
+        self.scales = Scales::default();
         self.context.expect_work(goal.backlog(self.progress()));
         for restart in 1..=MAX_RESTARTS {
             match self.drain(&goal).await {
@@ -216,14 +226,23 @@ impl<'a> Archive<'a> {
         Err(Error::transient(format!("another run has moved the roll of {} on: run again", self.job.topic)))
     }
 
-    fn is_due(&self, goal: &Goal, interval: Option<Duration>) -> bool {
-        let (progress, Some(interval)) = (self.progress(), interval) else { return true };
+    async fn is_due(&mut self, goal: &Goal, interval: Option<Duration>) -> bool {
+        if interval.is_none_or(|interval| self.is_time(goal, interval)) {
+            return true;
+        }
+        let ranges = goal.ranges(self.progress());
+        let waiting =
+            self.scales.weigh(self.context, &self.job.topic, &ranges, self.recipe.compression).await;
+        // If the sample cannot be read, the roll finds out why.
+        waiting.map_or(true, |waiting| waiting >= self.options.max_size)
+    }
+
+    fn is_time(&self, goal: &Goal, interval: Duration) -> bool {
+        let progress = self.progress();
         let positions = goal.partitions.iter().map(|&partition| progress.position(partition));
         let last = positions.clone().map(|position| position.rolled).min().flatten().max(self.rolled);
-        let waiting = goal.backlog(progress) as f32 * progress.bytes_per_offset.unwrap_or(BYTES_PER_OFFSET);
         let mut with_stables = positions.zip(&goal.stables);
         interval_has_passed(last, goal.time, interval)
-            || waiting >= self.options.max_size as f32
             || self.schedule.passed_boundary(last, goal.time)
             || with_stables
                 .any(|(position, &stable)| self.schedule.holds_marker_back(position, stable, goal.time))
@@ -354,11 +373,7 @@ impl<'a> Archive<'a> {
         let markers = progress.take_markers(&self.recipe.template, &self.job.topic, self.schedule.grace);
         shelf::put_away(self.context, self.state.location(), &mut progress).await?;
         progress.layout = Some(self.recipe.layout.clone());
-        if !uploads.staged.is_empty() {
-            let stored: u64 = uploads.staged.iter().map(|upload| upload.size).sum();
-            progress.bytes_per_offset = Some(stored as f32 / length(ranges) as f32);
-            progress.stamp = progress.stamp.max(uploads.stamp);
-        }
+        progress.stamp = progress.stamp.max(uploads.stamp);
         let work = Work { ranges: ranges.to_vec(), contents: uploads.contents.clone(), markers };
         Ok(Some(Proposal { progress, work, emptied }))
     }
@@ -381,10 +396,6 @@ pub async fn start_offsets(context: &Context, topic: &Topic, from: Start) -> Res
         Start::Time(time) => Mark::Time(time),
     };
     context.log()?.offsets(&topic.name, &topic.all_partitions(), mark).await
-}
-
-fn length(ranges: &[(i32, Range<i64>)]) -> u64 {
-    ranges.iter().map(|(_, range)| (range.end - range.start) as u64).sum()
 }
 
 /// Says why objects come out smaller than they might.

@@ -1,6 +1,6 @@
 //! Getting a stopped roll going again, in the way that the operator has chosen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     Options, Start, Topics,
@@ -70,18 +70,9 @@ pub async fn repair(context: &Context, job: &Job, remedy: Remedy) -> Result<Faul
 }
 
 async fn find_fault(context: &Context, job: &Job, state: &mut State<'_>) -> Result<Option<Fault>> {
-    let mut doubts = 0;
-    // As in a run: an upload that someone else is completing can seem to be gone for a moment.
-    while let objects @ [_, ..] = &state.publish().await?[..] {
-        let counter = state.counter();
-        doubts += 1;
-        context.host.sleep(context.backoff(doubts)).await;
-        state.reload().await?;
-        if doubts >= 3 && state.counter() == counter {
-            return Ok(Some(Fault::UploadsGone {
-                objects: objects.iter().map(|lost| lost.location.clone()).collect(),
-            }));
-        }
+    let objects: Vec<_> = state.lost_uploads().await?.into_iter().map(|lost| lost.location).collect();
+    if !objects.is_empty() {
+        return Ok(Some(Fault::UploadsGone { objects }));
     }
     let topic = faults::describe(context, &job.topic).await?;
     let Some(progress) = state.progress() else {
@@ -154,7 +145,7 @@ async fn replace_uploads(
     else {
         return Ok(Decision::Superseded);
     };
-    let lost: std::collections::BTreeSet<_> = lost.iter().collect();
+    let lost: BTreeSet<_> = lost.iter().collect();
     let all = uploads.into_iter().zip(std::mem::take(&mut work.contents));
     let (gone, kept): (Vec<_>, Vec<_>) = all.partition(|(upload, _)| lost.contains(&upload.location));
     let mut made = Uploads::default();

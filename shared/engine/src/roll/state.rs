@@ -65,8 +65,6 @@ pub struct Progress {
     pub marked_until: i64,
     /// The largest in any object's id.
     pub stamp: u64,
-    /// Stored bytes for each offset in the last commit, from which a backlog's size is guessed.
-    pub bytes_per_offset: Option<f32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -136,7 +134,6 @@ impl Progress {
             shelves: Vec::new(),
             marked_until: context.now(),
             stamp: 0,
-            bytes_per_offset: None,
         }
     }
 

@@ -21,7 +21,6 @@ fn progress(first_run: i64, partitions: usize) -> Progress {
         shelves: Vec::new(),
         marked_until: first_run,
         stamp: 0,
-        bytes_per_offset: None,
     }
 }
 
