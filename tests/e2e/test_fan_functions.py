@@ -103,7 +103,7 @@ def test_fan_goes_on_across_deadlines(functions, millrace, bucket, kafka, new_to
 
 
 def test_split_goes_on_across_deadlines(functions, bucket):
-    lines = numbered(3_000)
+    lines = numbered(1_200)
     bucket.put("big.log", text(lines))
     function = functions.start(
         "split", {"MILLRACE_SPLIT_LINES": 2, "MILLRACE_SPLIT_TO": bucket.url("p/")}

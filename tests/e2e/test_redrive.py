@@ -42,13 +42,18 @@ def test_too_many_bad_records_leave_the_rest_to_a_redrive(millrace, bucket, kafk
     assert sorted(kafka.values(topic)) == sorted(lines)
 
 
-def test_settings_that_renumber_the_records_are_refused(millrace, bucket, kafka, topic):
-    url = bucket.put("a.jsonl", '{"n":1}\n{"n":\n{"n":3}\n')
-    millrace("fan", url, "--topic", topic, status=3)
-    refused = millrace("redrive", "--topic", topic, "--format", "lines", "--skip-rows", 1, status=3)
-    assert "other records" in refused.stderr
+def test_a_new_format_mends_a_line(millrace, bucket, kafka, topic):
+    millrace("fan", bucket.put("a.jsonl", '{"n":1}\n{"n":\n{"n":3}\n'), "--topic", topic, status=3)
     millrace("redrive", "--topic", topic, "--format", "lines")
     assert sorted(kafka.values(topic)) == [b'{"n":', b'{"n":1}', b'{"n":3}']
+
+
+def test_settings_that_renumber_the_records_are_refused(millrace, bucket, kafka, topic):
+    millrace("fan", bucket.put("a.csv", b"name\nok\ncaf\xe9\n"), "--topic", topic, status=3)
+    refused = millrace("redrive", "--topic", topic, "--columns", "name", status=3)
+    assert "other records" in refused.stderr
+    millrace("redrive", "--topic", topic, "--encoding", "latin1")
+    assert sorted(json.loads(value)["name"] for value in kafka.values(topic)) == ["café", "ok"]
 
 
 def test_an_object_that_came_late_is_delivered_once(millrace, bucket, kafka, topic):

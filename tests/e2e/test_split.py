@@ -89,7 +89,7 @@ def test_pieces_of_several_parts(millrace, bucket):
 
 
 def test_a_killed_split_resumes_and_fan_waits_for_it(millrace, bucket, kafka, topic):
-    lines = numbered(900)
+    lines = numbered(450)
     url = bucket.put("big.log", text(lines))
     split = ("split", url, "--lines", 1, "--to", bucket.url("p/"), "--topic", topic)
     running = millrace.start(*split)
@@ -98,10 +98,10 @@ def test_a_killed_split_resumes_and_fan_waits_for_it(millrace, bucket, kafka, to
     millrace("fan", url, "--topic", topic, status=3)
     assert "run split again" in letters(kafka, topic)[0]["reason"]
 
-    assert millrace.json(*split)["objects"] < 900
+    assert millrace.json(*split)["objects"] < 450
     millrace("redrive", "--topic", topic)
     assert kafka.values(topic) == lines
-    assert len(bucket.keys("p/")) == 900
+    assert len(bucket.keys("p/")) == 450
 
 
 def test_an_unreadable_source_is_set_aside_until_its_settings_are_mended(

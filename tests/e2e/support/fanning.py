@@ -4,7 +4,7 @@ import json
 import random
 
 
-def pointer(bucket, key, **fields):
+def pointer(bucket, key, /, **fields):
     return json.dumps({"bucket": bucket.name, "path": key, **fields})
 
 

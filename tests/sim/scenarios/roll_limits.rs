@@ -61,11 +61,13 @@ fn any_limits_keep_each_path_whole_and_in_order() {
             let mut expected = BTreeMap::<String, Vec<u8>>::new();
             for number in 0..120 {
                 let k = dice.size(0..paths).min(dice.size(0..paths));
-                let line = format!(r#"{{"k":{k},"ts":{number}}}{}"#, " ".repeat(dice.size(0..longest))) + "\n";
+                let line =
+                    format!(r#"{{"k":{k},"ts":{number}}}{}"#, " ".repeat(dice.size(0..longest))) + "\n";
                 expected.entry(format!("out/{k}")).or_default().extend(line.as_bytes());
                 world.kafka.append("events", 0, Message::new(line));
             }
-            run(&world, Setup { free_disk: dice.pick(&[0, 1 << 30, 1 << 30]), ..Setup::default() }, &options).await;
+            run(&world, Setup { free_disk: dice.pick(&[0, 1 << 30, 1 << 30]), ..Setup::default() }, &options)
+                .await;
 
             let mut written = BTreeMap::<String, Vec<u8>>::new();
             for (location, text) in world.s3.objects(&Location::new("lake", "out/")) {

@@ -41,7 +41,11 @@ async fn status(world: &World) -> roll::Status {
 /// The value of `k` in each visible record, in key order.
 fn visible(world: &World) -> String {
     let objects = world.s3.objects(&Location::new("lake", "out/"));
-    objects.iter().flat_map(|(_, text)| str::from_utf8(text).unwrap().lines()).map(|line| &line[6..7]).collect()
+    objects
+        .iter()
+        .flat_map(|(_, text)| str::from_utf8(text).unwrap().lines())
+        .map(|line| &line[6..7])
+        .collect()
 }
 
 /// Rolls `a` and `b`, one in each partition.
@@ -80,7 +84,10 @@ fn a_job_that_is_not_stopped_has_a_status_and_needs_no_repair() {
         let status = status(&world).await;
         assert_eq!((status.backlog, status.stopped, status.incomplete), (2, None, vec![]));
         assert!(status.last_roll.unwrap().as_millisecond() >= World::START);
-        assert_eq!(repair(&world, Remedy::From(Start::Earliest)).await.error().unwrap().kind, ErrorKind::Usage);
+        assert_eq!(
+            repair(&world, Remedy::From(Start::Earliest)).await.error().unwrap().kind,
+            ErrorKind::Usage
+        );
     });
 }
 
@@ -116,9 +123,11 @@ fn only_the_partitions_that_retention_overtook_are_moved() {
 
 #[test]
 fn a_deleted_state_is_made_anew_from_the_group_or_a_start() {
-    for (remedy, expected) in
-        [(Remedy::FromGroup, "abc"), (Remedy::From(Start::Latest), "ab"), (Remedy::From(Start::Earliest), "aabbc")]
-    {
+    for (remedy, expected) in [
+        (Remedy::FromGroup, "abc"),
+        (Remedy::From(Start::Latest), "ab"),
+        (Remedy::From(Start::Earliest), "aabbc"),
+    ] {
         play(async move |world| {
             begin(&world).await;
             produce(&world, 0, &["c"]);

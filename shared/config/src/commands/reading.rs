@@ -19,7 +19,7 @@ const DELIMITER: Setting =
     Setting::value("delimiter", "CHAR", "CSV's separator, where the header does not show it");
 const COLUMNS: Setting = Setting::list("columns", "NAMES", "The column names of CSV that has no header");
 const SKIP_ROWS: Setting =
-    Setting::value("skip-rows", "N", "Lines to pass over first, such as a title above the header");
+    Setting::value("skip-rows", "N", "Rows of CSV to pass over first, such as a title above the header");
 const ENCODING: Setting =
     Setting::value("encoding", "NAME", "The text's encoding, such as windows-1252, if not UTF-8");
 

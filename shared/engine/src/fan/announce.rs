@@ -13,7 +13,9 @@ use super::{
     session::single,
     topics::Topics,
 };
-use crate::{Context, Error, Filter, Location, Result, log::Destination, store::ObjectInfo, stored};
+use crate::{
+    Context, Error, Filter, Location, Result, log::Destination, split::series_of, store::ObjectInfo, stored,
+};
 
 const BATCH_SIZE: usize = 1 << 20;
 
@@ -103,10 +105,9 @@ impl<'a> Announcer<'a> {
         self.add_pointer(&self.pointer(object)).await.map(|()| true)
     }
 
-    /// The pieces of one `series` keep their order, unless the target spreads them.
-    pub async fn add_piece(&mut self, piece: &Notice, series: &str, reading: &Reading) -> Result<()> {
-        let mut pointer =
-            Pointer { series: (!self.target.spread).then(|| series.to_owned()), ..self.pointer(piece) };
+    /// For a piece that split has cut, which knows best how it is read.
+    pub async fn add_piece(&mut self, piece: &Notice, reading: &Reading) -> Result<()> {
+        let mut pointer = self.pointer(piece);
         pointer.handling.reading = reading.clone();
         self.add_pointer(&pointer).await
     }
@@ -187,6 +188,8 @@ impl<'a> Announcer<'a> {
             version: object.version.clone(),
             size: object.size,
             replay: self.target.replay.clone(),
+            // By name, so that a backfill which overtakes split's own pointers keeps the order too.
+            series: series_of(object.location.name()).filter(|_| !self.target.spread).map(str::to_owned),
             handling: self.target.handling.clone(),
             ..Pointer::default()
         };

@@ -232,7 +232,7 @@ impl<'a, 'b> Cutting<'a, 'b> {
     async fn settle(&mut self) -> Result<()> {
         // The follow-up must not announce a commit that was made for another topic.
         self.progress()?;
-        let Cutting { context, input, journal, announcer, .. } = self;
+        let Cutting { context, journal, announcer, .. } = self;
         let announce = async |pending: &Pending<Work>| {
             let Some(announcer) = announcer.as_ref() else { return Ok(()) };
             let mut announcer = announcer.lock().await;
@@ -244,7 +244,7 @@ impl<'a, 'b> Cutting<'a, 'b> {
             let mut pieces =
                 stream::iter(&pending.work.pieces).map(|piece| look_up(piece)).buffered(LOOKUPS_AT_ONCE);
             while let Some(piece) = pieces.try_next().await? {
-                announcer.add_piece(&piece, &input.id[..16], &pending.work.reading).await?;
+                announcer.add_piece(&piece, &pending.work.reading).await?;
             }
             announcer.flush().await
         };

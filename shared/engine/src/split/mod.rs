@@ -17,6 +17,7 @@ use crate::{
 use cutting::Cutting;
 pub use cutting::Remedy;
 use source::{Input, Origin};
+pub(crate) use state::series_of;
 
 #[derive(Clone, Debug)]
 pub enum Source {

@@ -84,7 +84,7 @@ impl Names {
     fn new(mut name: &str, id: &str, settings: &Settings) -> Names {
         let is_codec =
             |extension: &str| ["gz", "gzip", "zst", "zstd"].contains(&&*extension.to_ascii_lowercase());
-        let last_extension = |name: &'_ str| name.rfind('.').filter(|&dot| !name[dot..].contains('/'));
+        let last_extension = |name: &'_ str| name.rfind('.').filter(|&dot| !name[dot..].contains(['/', '-']));
         while let Some(dot) = last_extension(name).filter(|&dot| is_codec(&name[dot + 1..])) {
             name = &name[..dot];
         }
@@ -99,5 +99,37 @@ impl Names {
     pub fn piece(&self, number: u64, codec: Codec) -> Location {
         let Location { bucket, key } = &self.of_settings;
         Location::new(bucket, format!("{key}{number:09}{}{}", self.extension, codec.extension()))
+    }
+}
+
+/// The hash that a piece shares with the others of its source, if `name` is a piece's.
+pub fn series_of(name: &str) -> Option<&str> {
+    let mut parts = name.rsplit('-');
+    let (number, hash, _stem) = (parts.next()?.split('.').next()?, parts.next()?, parts.next()?);
+    let is_number = number.len() == 9 && number.bytes().all(|byte| byte.is_ascii_digit());
+    (is_number && hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(hash)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_keep_their_extension_and_are_known_by_name() {
+        let (to, reading) = (Location::new("b", "p/"), Reading::default());
+        let settings = Settings { to, lines: Some(1), size: None, codec: None, reading, topic: None };
+        for (source, stem, extension) in [
+            ("big.CSV.gz", "p/big-", "-000000007.CSV.zst"),
+            ("v1.2/log", "p/v1.2/log-", "-000000007.zst"),
+            ("app.2027-01-01.gz.zst", "p/app.2027-01-01-", "-000000007.zst"),
+        ] {
+            let piece = Names::new(source, "0123456789abcdef", &settings).piece(7, Codec::Zstd);
+            assert!(piece.key.starts_with(stem) && piece.key.ends_with(extension), "{piece}");
+            assert!(
+                series_of(piece.name()).is_some_and(|series| series.starts_with("0123456789ab")),
+                "{piece}"
+            );
+        }
+        assert_eq!(series_of("app-2027-01-01.log"), None);
     }
 }
