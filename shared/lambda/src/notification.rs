@@ -132,6 +132,8 @@ fn notice(event: &Value, etag: &str, version: &str) -> Option<Notice> {
 
 #[cfg(test)]
 mod tests {
+    use std::slice::from_ref;
+
     use serde_json::json;
 
     use super::*;
@@ -165,7 +167,7 @@ mod tests {
             json!({"bucket": {"name": "b"}, "object": {"key": "day%3D1/a%20b%2Bc%20%C3%A9%2520.log"}});
         let bridge = json!({"detail-type": "Object Created", "detail": detail});
         let wrapped =
-            [json!({"Records": [{"Sns": sns}]}), sqs(&[sns]), sqs(&[aws.clone()]), sqs(&[bridge.clone()])];
+            [json!({"Records": [{"Sns": sns}]}), sqs(&[sns]), sqs(from_ref(&aws)), sqs(from_ref(&bridge))];
         for event in [aws, minio, localstack, bridge].iter().chain(&wrapped) {
             assert_eq!(keys(event), [Some(vec![KEY.to_owned()])], "{event}");
         }

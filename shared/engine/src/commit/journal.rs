@@ -191,7 +191,7 @@ where
                 tracing::warn!("a staged upload is left to the bucket's lifecycle rule: {error}");
             }
         };
-        stream::iter(unlisted).for_each_concurrent(REQUESTS_AT_ONCE, |upload| abort(upload)).await;
+        stream::iter(unlisted).for_each_concurrent(REQUESTS_AT_ONCE, abort).await;
     }
 
     fn lists(&self, upload: &Staged) -> bool {

@@ -32,6 +32,7 @@ pub enum Claim {
     },
 }
 
+#[expect(clippy::large_enum_variant, reason = "it is taken apart at once")]
 pub enum Outcome {
     /// With how far a lost pointer had got in the object.
     Ours(Option<Inside>),

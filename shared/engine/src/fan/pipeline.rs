@@ -35,6 +35,7 @@ const POINTERS_PER_READ: i64 = 2000;
 /// Stands between an error and the pointer that it is blamed on.
 pub const WAITS_AT: &str = ". fan waits at pointer";
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Step {
     /// `partition` is for those with neither a key nor their own.
     Records {

@@ -241,8 +241,7 @@ impl<'a, 'b> Cutting<'a, 'b> {
                 let found = context.store.head(piece, None).await?;
                 Ok::<_, Error>(found.map_or_else(gone, |found| Notice { version: None, ..found.into() }))
             };
-            let mut pieces =
-                stream::iter(&pending.work.pieces).map(|piece| look_up(piece)).buffered(LOOKUPS_AT_ONCE);
+            let mut pieces = stream::iter(&pending.work.pieces).map(look_up).buffered(LOOKUPS_AT_ONCE);
             while let Some(piece) = pieces.try_next().await? {
                 announcer.add_piece(&piece, &pending.work.reading).await?;
             }
