@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeMap,
     fmt::Debug,
     future::{pending, poll_fn},
     ops::Deref,
@@ -129,6 +130,7 @@ impl World {
         self.runs.update(|count| count + 1);
         let process = Process(Rc::new(Parts {
             world: self.clone(),
+            reading: RefCell::default(),
             name: name.to_owned(),
             number: self.runs.get(),
             setup,
@@ -162,6 +164,8 @@ pub(crate) struct Process(Rc<Parts>);
 
 pub(crate) struct Parts {
     pub world: World,
+    /// The partitions whose reads have not ended or been dropped.
+    pub reading: RefCell<BTreeMap<(String, i32), Weak<()>>>,
     name: String,
     number: u64,
     setup: Setup,

@@ -1,6 +1,6 @@
 //! The cluster as a run sees it: through requests that take time and meet faults.
 
-use std::{fmt, ops::Range};
+use std::{fmt, ops::Range, rc::Rc};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream, stream::LocalBoxStream};
@@ -77,13 +77,14 @@ impl Process {
         let fetch = self.on_topic(Op::Fetch, topic, move |world, topic| {
             let found = world.kafka.with_partition(topic, partition, |it| it.fetch(&range, most))?;
             let (messages, next, done) =
-                found.ok_or_else(|| Error::failed(format!("{topic} has no offset {}", range.start)))?;
+                found.ok_or_else(|| Error::transient(format!("{topic} has no offset {}", range.start)))?;
             Ok(Fetch { partition, messages, next, done })
         });
         let Fetch { messages, next, done, .. } = fetch.await?;
         ranges[index].1.start = next;
         if done {
             ranges.remove(index);
+            self.reading.borrow_mut().remove(&(topic.to_owned(), partition));
         }
         Ok(Fetched { partition, batch: Message::to_batch(&messages), next })
     }
@@ -150,11 +151,20 @@ impl Log for Process {
 
     fn read(&self, topic: &str, mut ranges: Vec<(i32, Range<i64>)>) -> LocalBoxStream<'_, Result<Fetched>> {
         ranges.retain(|(_, range)| !range.is_empty());
-        let fetches = stream::try_unfold((topic.to_owned(), ranges), async |(topic, mut ranges)| {
+        let turn = Rc::new(());
+        let mut reading = self.reading.borrow_mut();
+        for (partition, _) in &ranges {
+            let earlier = reading.insert((topic.to_owned(), *partition), Rc::downgrade(&turn));
+            if earlier.is_some_and(|turn| turn.strong_count() > 0) {
+                let twice = Error::failed(format!("partition {partition} of {topic} is read twice at once"));
+                return stream::iter([Err(twice)]).boxed_local();
+            }
+        }
+        let fetches = stream::try_unfold((topic.to_owned(), ranges, turn), async |(topic, mut ranges, turn)| {
             if ranges.is_empty() {
                 return Ok(None);
             }
-            Ok(Some((self.fetch(&topic, &mut ranges).await?, (topic, ranges))))
+            Ok(Some((self.fetch(&topic, &mut ranges).await?, (topic, ranges, turn))))
         });
         fetches.boxed_local()
     }

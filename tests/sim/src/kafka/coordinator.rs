@@ -30,6 +30,12 @@ struct Transactions {
 #[derive(Default)]
 pub struct Coordinator(RefCell<BTreeMap<String, Transactions>>);
 
+impl Coordinator {
+    pub fn is_committing(&self, id: &str) -> bool {
+        self.0.borrow().get(id).is_some_and(|state| state.markers_due > 0 && state.last_committed)
+    }
+}
+
 /// A producer, and the transaction that it believes it is in.
 #[derive(Clone, Debug)]
 pub struct Ticket {

@@ -54,7 +54,7 @@ impl Message {
         let own = Bytes::copy_from_slice;
         let messages = batch.iter().map(|record| Message {
             key: record.key().map(own),
-            value: record.value().map(own),
+            value: record.value().map(|value| batch.data.slice_ref(value)),
             headers: record.headers().map(|(name, value)| (own(name), value.map(own))).collect(),
             timestamp: record.entry.timestamp,
             partition: record.entry.partition,
@@ -174,10 +174,10 @@ impl Kafka {
     }
 
     /// Every committed record that the topic has ever had, partition by partition, whatever has
-    /// since expired or been compacted. It includes those behind another's open transaction.
+    /// since expired or been compacted. It includes those that readers cannot see just yet.
     pub fn committed(&self, topic: &str) -> Vec<Message> {
         let all =
-            |topic: &mut TopicState| topic.partitions.iter().flat_map(Partition::ever_committed).collect();
+            |topic: &mut TopicState| topic.partitions.iter().flat_map(|it| it.ever_committed(|id| self.coordinator.is_committing(id))).collect();
         self.with_topic(topic, all).unwrap_or_default()
     }
 

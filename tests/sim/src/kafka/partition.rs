@@ -74,9 +74,12 @@ impl Partition {
         Some((committed.map(|(message, _)| message.clone()).collect(), next, next == end))
     }
 
-    pub fn ever_committed(&self) -> impl Iterator<Item = Message> {
-        let committed =
-            self.records.iter().filter(|(_, it)| matches!(it, Status::Committed | Status::Cleaned));
+    /// `decided` says whether a transaction is committed although its marker has not come.
+    pub fn ever_committed(&self, decided: impl Fn(&str) -> bool) -> impl Iterator<Item = Message> {
+        let committed = self.records.iter().filter(move |(_, status)| match status {
+Status::Open(id) => decided(id),
+status => *status != Status::Aborted,
+});
         committed.map(|(message, _)| message.clone())
     }
 

@@ -5,12 +5,12 @@ mod client;
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
-    hash::{DefaultHasher, Hash, Hasher},
     rc::Rc,
 };
 
 use bytes::Bytes;
 use millrace_engine::{Location, store::ObjectInfo};
+use sha2::{Digest, Sha256};
 
 /// The two differ in `If-Match` on a missing key and on a delete, and in completing an upload twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,9 +64,7 @@ pub struct S3 {
 
 /// Equal bytes have equal ETags, as they do on S3.
 fn etag_of(body: &[u8]) -> String {
-    let mut hasher = DefaultHasher::new();
-    body.hash(&mut hasher);
-    format!("{:016x}", hasher.finish())
+    hex::encode(&Sha256::digest(body)[..8])
 }
 
 impl S3 {
