@@ -1,5 +1,9 @@
 //! The shipped engine, in the simulation.
 
 mod commit;
+mod fan;
+mod records;
+mod roll;
 mod roll_limits;
 mod roll_repair;
+mod split;

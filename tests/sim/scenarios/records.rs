@@ -28,7 +28,9 @@ pub fn id_of(record: &[u8]) -> Id {
         let (content, number) = str::from_utf8(&record[..end]).ok()?.split_once(':')?;
         Some((content.parse().ok()?, number.parse().ok()?))
     };
-    parse().unwrap_or_else(|| panic!("nobody wrote the record {}", record[..record.len().min(80)].escape_ascii()))
+    parse().unwrap_or_else(|| {
+        panic!("nobody wrote the record {}", record[..record.len().min(80)].escape_ascii())
+    })
 }
 
 pub fn id_in(message: &Message) -> Id {

@@ -16,7 +16,8 @@ use millrace_engine::{
 use millrace_sim::{Outcome, World, assert_repeatable, campaign, kafka::Message, s3::Flavor, sweep};
 
 use crate::records::{
-    Id, assert_none_lost, assert_none_repeated, count, finish, id_in, ids_in_object, is_stopped, line, published,
+    Id, assert_none_lost, assert_none_repeated, count, finish, id_in, ids_in_object, is_stopped, line,
+    published,
 };
 
 const TOPIC: &str = "events";
@@ -34,7 +35,12 @@ fn window_end(time: i64) -> i64 {
 
 fn folder_of(time: i64) -> Location {
     let minute = (time - time % WINDOW) / 60_000;
-    lake(&format!("out/{:02}/{:02}{:02}/", (minute / 1440 - World::START / 86_400_000) + 1, minute / 60 % 24, minute % 60))
+    lake(&format!(
+        "out/{:02}/{:02}{:02}/",
+        (minute / 1440 - World::START / 86_400_000) + 1,
+        minute / 60 % 24,
+        minute % 60
+    ))
 }
 
 #[derive(Clone)]
@@ -85,7 +91,8 @@ impl Roll {
             self.written.borrow_mut().insert(id, world.now());
         }
         if let Some(name) = transaction {
-            let (open, commit) = (dice.pick(&[dice.span(1, 5_000), dice.span(60_000, 300_000)]), !dice.one_in(3));
+            let (open, commit) =
+                (dice.pick(&[dice.span(1, 5_000), dice.span(60_000, 300_000)]), !dice.one_in(3));
             world.in_flight(open, move |world| world.kafka.end_transaction(&name, commit));
         }
     }
@@ -179,7 +186,10 @@ impl Roll {
         self.drain().await.unwrap();
         self.check_records();
         self.check_markers();
-        assert!(world.s3.read(&folder_of(quiet).join("_SUCCESS")).is_some(), "missing marker: an empty window");
+        assert!(
+            world.s3.read(&folder_of(quiet).join("_SUCCESS")).is_some(),
+            "missing marker: an empty window"
+        );
     }
 
     /// Runs until the job finishes, and repairs it each time that it stops. Returns whether it did.
@@ -217,7 +227,9 @@ impl Roll {
     /// Runs until the state and the group's copy of it exist.
     async fn establish(&self) {
         let kafka = &self.world.kafka;
-        while (0..kafka.topic(TOPIC).unwrap().partitions).any(|at| kafka.group_offset(GROUP, TOPIC, at).is_none()) {
+        while (0..kafka.topic(TOPIC).unwrap().partitions)
+            .any(|at| kafka.group_offset(GROUP, TOPIC, at).is_none())
+        {
             self.produce();
             self.start();
             self.world.settle().await;
@@ -269,7 +281,8 @@ fn staged_uploads_aborted() {
 fn objects_consumed_at_once() {
     campaign(100, async |world: World| {
         let roll = Roll::new(&world);
-        let consume = |world: &World| world.s3.objects(&lake("out/")).iter().for_each(|it| world.s3.remove(&it.0));
+        let consume =
+            |world: &World| world.s3.objects(&lake("out/")).iter().for_each(|it| world.s3.remove(&it.0));
         roll.meddle(6, consume).await;
         roll.mend(|_| Remedy::Accept).await;
         roll.check_records();
@@ -284,7 +297,8 @@ fn state_deleted() {
         let roll = Roll::new(&world);
         roll.establish().await;
         let state = Location::default_state("lake");
-        roll.meddle(1, move |world| world.s3.objects(&state).iter().for_each(|it| world.s3.remove(&it.0))).await;
+        roll.meddle(1, move |world| world.s3.objects(&state).iter().for_each(|it| world.s3.remove(&it.0)))
+            .await;
         assert!(is_stopped(&roll.drain().await), "roll goes on without its state");
         assert_none_repeated(&roll.archived());
         let partitions = world.kafka.topic(TOPIC).unwrap().all_partitions();
@@ -319,11 +333,14 @@ fn retention_overtakes() {
     campaign(100, async |world: World| {
         let roll = Roll::new(&world);
         roll.establish().await;
-        roll.meddle(2, |world| world.kafka.expire(TOPIC, 0, world.kafka.offset(TOPIC, 0, Mark::Stable).unwrap()))
-            .await;
+        roll.meddle(2, |world| {
+            world.kafka.expire(TOPIC, 0, world.kafka.offset(TOPIC, 0, Mark::Stable).unwrap())
+        })
+        .await;
         let stopped = roll.mend(|_| Remedy::From(Start::Earliest)).await;
         let start = world.kafka.offset(TOPIC, 0, Mark::Start).unwrap();
-        let owed = roll.committed().into_iter().filter(|(_, it)| !stopped || it.partition > 0 || it.offset >= start);
+        let owed =
+            roll.committed().into_iter().filter(|(_, it)| !stopped || it.partition > 0 || it.offset >= start);
         assert_none_repeated(&roll.archived());
         assert_none_lost(&roll.archived(), owed.map(|(id, _)| id));
     });

@@ -12,8 +12,8 @@ use millrace_engine::{
 use millrace_sim::{World, assert_repeatable, campaign, sweep};
 
 use crate::records::{
-    Id, assert_in_order, assert_none_lost, assert_none_repeated, count, finish, gzip, id_in, is_stopped, line,
-    published,
+    Id, assert_in_order, assert_none_lost, assert_none_repeated, count, finish, gzip, id_in, is_stopped,
+    line, published,
 };
 
 pub const TOPIC: &str = "orders";
@@ -94,7 +94,11 @@ impl Split {
         pieces.sort();
         let found: Vec<Id> = pieces.into_iter().flat_map(|(_, ids)| ids).collect();
         let was_cut = |id: &Id| !may_be_uncut || found.iter().any(|other| other.0 == id.0);
-        assert_eq!(found, self.records().filter(was_cut).collect::<Vec<_>>(), "the pieces are not the source");
+        assert_eq!(
+            found,
+            self.records().filter(was_cut).collect::<Vec<_>>(),
+            "the pieces are not the source"
+        );
     }
 
     async fn check_topic(&self) {

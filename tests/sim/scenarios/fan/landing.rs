@@ -72,7 +72,8 @@ impl Landing {
             true => self.max_record_size + 10,
             false => LARGE_RECORD * usize::from(large),
         };
-        let text = Vec::from_iter((1..=records).map(|record| line((number, record), length(record)))).concat();
+        let text =
+            Vec::from_iter((1..=records).map(|record| line((number, record), length(record)))).concat();
         let (size, compressed) = (text.len() as u64, dice.one_in(3));
         let mut body = if compressed { gzip(&text) } else { text };
         let corrupt = compressed && !flawless && dice.one_in(3);
@@ -146,7 +147,10 @@ impl Landing {
                 let oversized = content.oversized.contains(&id.1);
                 assert!(!(sent && dead), "repeated: {id:?} is both delivered and a dead letter");
                 assert!(sent || dead || !content.is_owed_by(time), "lost: {id:?}");
-                assert!(!dead || oversized || content.corrupt || content.disturbed, "{id:?} is no dead letter");
+                assert!(
+                    !dead || oversized || content.corrupt || content.disturbed,
+                    "{id:?} is no dead letter"
+                );
                 let checked_whole = content.size <= self.whole_object_size;
                 assert!(!(sent && content.corrupt && checked_whole), "{id:?} is from a corrupt object");
                 dealt_with += u64::from(sent || dead);

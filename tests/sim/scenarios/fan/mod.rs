@@ -185,10 +185,12 @@ async fn mapping(fan: Fan, closing: Rc<Cell<bool>>) {
             return;
         }
         if !goals.is_empty() {
-            let work = if world.is_stormy() { world.dice.span(300, 30_000) } else { Duration::from_secs(800) };
+            let work =
+                if world.is_stormy() { world.dice.span(300, 30_000) } else { Duration::from_secs(800) };
             let setup = Setup { deadline: Some((work, Duration::from_secs(20))), ..world.setup() };
             let (options, event) = (fan.options.clone(), goals.clone());
-            let run = world.spawn_on(setup, "fan", async move |it| fan::deliver_lanes(it, &options, &event).await);
+            let run =
+                world.spawn_on(setup, "fan", async move |it| fan::deliver_lanes(it, &options, &event).await);
             if let Some(Ok(())) = run.await.result {
                 goals.into_iter().for_each(|(lane, goal)| handled[lane as usize] = goal);
             }

@@ -39,7 +39,9 @@ impl Loss {
             }
             Loss::CursorTopic => kafka.delete_topic(CURSORS),
             Loss::CursorTopicAndGroup => (kafka.delete_topic(CURSORS), kafka.expire_groups()).0,
-            Loss::Claims => s3.objects(&Location::default_state("landing")).iter().for_each(|it| s3.remove(&it.0)),
+            Loss::Claims => {
+                s3.objects(&Location::default_state("landing")).iter().for_each(|it| s3.remove(&it.0))
+            }
             Loss::TargetTopic => kafka.delete_topic(TOPIC),
             Loss::PointersCompacted => kafka.configure(POINTERS, |config| config.compacted = true),
         }
@@ -83,7 +85,10 @@ async fn meddled_with(world: World, loss: Loss) {
         }
         repairs += 1;
         assert!(repairs <= 8, "repairs do not get fan going");
-        assert!(finish(&world, "repair", repair.clone()).await.unwrap(), "fan stops, and repair finds no fault");
+        assert!(
+            finish(&world, "repair", repair.clone()).await.unwrap(),
+            "fan stops, and repair finds no fault"
+        );
     }
     if repairs == 0 || !loss.repair_may_repeat() {
         assert_none_repeated(&fan.landing.delivered());

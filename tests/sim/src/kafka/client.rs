@@ -160,12 +160,13 @@ impl Log for Process {
                 return stream::iter([Err(twice)]).boxed_local();
             }
         }
-        let fetches = stream::try_unfold((topic.to_owned(), ranges, turn), async |(topic, mut ranges, turn)| {
-            if ranges.is_empty() {
-                return Ok(None);
-            }
-            Ok(Some((self.fetch(&topic, &mut ranges).await?, (topic, ranges, turn))))
-        });
+        let fetches =
+            stream::try_unfold((topic.to_owned(), ranges, turn), async |(topic, mut ranges, turn)| {
+                if ranges.is_empty() {
+                    return Ok(None);
+                }
+                Ok(Some((self.fetch(&topic, &mut ranges).await?, (topic, ranges, turn))))
+            });
         fetches.boxed_local()
     }
 

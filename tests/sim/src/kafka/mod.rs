@@ -176,8 +176,13 @@ impl Kafka {
     /// Every committed record that the topic has ever had, partition by partition, whatever has
     /// since expired or been compacted. It includes those that readers cannot see just yet.
     pub fn committed(&self, topic: &str) -> Vec<Message> {
-        let all =
-            |topic: &mut TopicState| topic.partitions.iter().flat_map(|it| it.ever_committed(|id| self.coordinator.is_committing(id))).collect();
+        let all = |topic: &mut TopicState| {
+            topic
+                .partitions
+                .iter()
+                .flat_map(|it| it.ever_committed(|id| self.coordinator.is_committing(id)))
+                .collect()
+        };
         self.with_topic(topic, all).unwrap_or_default()
     }
 

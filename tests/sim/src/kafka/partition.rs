@@ -77,9 +77,9 @@ impl Partition {
     /// `decided` says whether a transaction is committed although its marker has not come.
     pub fn ever_committed(&self, decided: impl Fn(&str) -> bool) -> impl Iterator<Item = Message> {
         let committed = self.records.iter().filter(move |(_, status)| match status {
-Status::Open(id) => decided(id),
-status => *status != Status::Aborted,
-});
+            Status::Open(id) => decided(id),
+            status => *status != Status::Aborted,
+        });
         committed.map(|(message, _)| message.clone())
     }
 
