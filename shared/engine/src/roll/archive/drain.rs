@@ -2,7 +2,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use futures::future::{join, try_join};
+use futures::future::try_join;
 
 use super::{Archive, Goal};
 use crate::{
@@ -101,7 +101,10 @@ impl Archive<'_> {
         if let Some(shelf) = emptied {
             shelf::remove(self.context, &shelf).await;
         }
-        join(self.mirror(&goal.partitions), self.settle()).await.1
+        self.settle().await?;
+        // Only now, or a repair that goes on from the copy would skip what was never published.
+        self.mirror(&goal.partitions).await;
+        Ok(())
     }
 
     /// Applies a commit to the state as it now stands. None if that is not worth a write.

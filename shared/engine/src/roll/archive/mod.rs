@@ -240,13 +240,10 @@ impl<'a> Archive<'a> {
         progress.owes_markers(&self.recipe.template, self.schedule.grace)
     }
 
-    fn mirror(&self, partitions: &[i32]) -> impl Future<Output = ()> + use<'a> {
+    async fn mirror(&self, partitions: &[i32]) {
         let offsets: Vec<_> = partitions.iter().map(|&at| (at, self.progress().position(at).next)).collect();
-        let (context, job) = (self.context, self.job.clone());
-        async move {
-            if !offsets.is_empty() {
-                mirror_position(context, &job.group(), &job.topic, &offsets).await;
-            }
+        if !offsets.is_empty() {
+            mirror_position(self.context, &self.job.group(), &self.job.topic, &offsets).await;
         }
     }
 }
