@@ -68,6 +68,13 @@ impl<'a> Lane<'a> {
                 return Ok(place.next >= goal);
             }
 
+            if view.end < goal {
+                let (lane, topic) = (self.number, &self.run.topics.pointers.name);
+                return Err(Error::failed(format!(
+                    "lane {lane} of {topic} lost pointers while fan ran, or the topic was created again: run it again"
+                )));
+            }
+
             let held = view.cursor.as_ref().is_some_and(|cursor| {
                 let still_for = context.since(cursor.written).max(context.since(watched.1));
                 !cursor.released && cursor.writer != self.run.token && still_for < takeover
@@ -117,7 +124,10 @@ impl<'a> Lane<'a> {
 
     pub async fn checked_view(&self) -> Result<View> {
         let view = self.view().await?;
-        self.flaw(&view).map_or(Ok(view), |flaw| Err(self.run.stopped(flaw)))
+        let Some(flaw) = self.flaw(&view) else { return Ok(view) };
+        // It may be this run that knows the wrong topics.
+        self.run.topics.confirm(self.run.context, &self.run.options.target).await?;
+        Err(self.run.stopped(flaw))
     }
 
     /// Why the cursor proves nothing, if so.
