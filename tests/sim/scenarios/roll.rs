@@ -36,7 +36,7 @@ fn window_end(time: i64) -> i64 {
 fn folder_of(time: i64) -> Location {
     let minute = (time - time % WINDOW) / 60_000;
     lake(&format!(
-        "out/{:02}/{:02}{:02}/",
+        "out/202701{:02}/{:02}{:02}/",
         (minute / 1440 - World::START / 86_400_000) + 1,
         minute / 60 % 24,
         minute % 60
@@ -62,7 +62,9 @@ impl Roll {
         let layout = Layout {
             round: Some(Duration::from_millis(WINDOW as u64)),
             codec: dice.pick(&[Codec::None, Codec::None, Codec::Gzip]),
-            ..Layout::new(dice.pick(&["s3://lake/out/%d/%H%M/", "s3://lake/out/%d/%H%M/%{@partition}/"]))
+            ..Layout::new(
+                dice.pick(&["s3://lake/out/%Y%m%d/%H%M/", "s3://lake/out/%Y%m%d/%H%M/%{@partition}/"]),
+            )
         };
         let options = Options {
             grace: Duration::from_millis(GRACE as u64),

@@ -21,7 +21,7 @@ fn history(seed: u64, plan: Plan, scenario: impl AsyncFnOnce(World) + 'static) -
     let world = World::new(seed, plan, env::var_os("SIM_TRACE").is_some());
     if catch_unwind(AssertUnwindSafe(|| world.run(play_in(world.clone(), scenario)))).is_err() {
         let strike = match plan {
-            Plan::Strike(step, fault) => format!(" SIM_STRIKE={step}:{fault:?}"),
+            Plan::Strike(step, fault) if step < u64::MAX => format!(" SIM_STRIKE={step}:{fault:?}"),
             _ => String::new(),
         };
         panic!(

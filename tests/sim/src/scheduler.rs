@@ -15,7 +15,7 @@ use std::{
 use futures::{FutureExt, channel::oneshot, future::LocalBoxFuture};
 
 /// Far more than any history that ends needs.
-const MAX_EVENTS: u64 = 5_000_000;
+const MAX_EVENTS: u64 = 2_000_000;
 
 struct Woken(AtomicBool);
 

@@ -7,12 +7,12 @@ use std::{cell::Cell, rc::Rc, time::Duration};
 
 use landing::Landing;
 use millrace_engine::{
-    Context, Location, Result,
+    Context, ErrorKind, Location, Result,
     fan::{self, Options, Target},
     log::{Mark, Retention},
 };
 use millrace_sim::{Setup, World, assert_repeatable, campaign, kafka::Message, sweep};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::records::{assert_none_lost, assert_none_repeated, finish, is_stopped};
 
@@ -95,16 +95,32 @@ impl Fan {
     /// Starts a run, and checks what its success promises at the moment that it returns.
     fn start(&self, name: &str, job: impl AsyncFnOnce(&Context, &Fan) -> Result<()> + 'static) {
         let (this, began) = (self.clone(), self.world.now());
+        let lanes = 0..self.options.target.lanes;
+        let ends: Vec<_> =
+            lanes.map(|lane| self.world.kafka.offset(POINTERS, lane, Mark::End).unwrap_or(0)).collect();
         self.world.spawn(name, async move |context| {
             let outcome = job(context, &this).await;
             match &outcome {
                 _ if !this.intact.get() => {}
-                Ok(()) if !context.report().unfinished => this.landing.check(began),
-                Err(error) => assert_ne!(error.kind, millrace_engine::ErrorKind::Stopped, "{error}"),
+                Ok(()) if !context.report().unfinished => this.check_success(began, &ends),
+                Err(error) => assert_ne!(error.kind, ErrorKind::Stopped, "{error}"),
                 Ok(()) => {}
             }
             outcome
         });
+    }
+
+    fn check_success(&self, began: i64, ends: &[i64]) {
+        let cursors = self.world.kafka.committed(CURSORS);
+        for (lane, end) in (0..).zip(ends) {
+            let cursor =
+                cursors.iter().rfind(|it| it.partition == lane && it.key.as_deref() == Some(b"cursor"));
+            let next =
+                cursor.and_then(|it| serde_json::from_str::<Value>(it.text()).unwrap()["next"].as_i64());
+            assert!(next.unwrap_or(0) >= *end, "early success: lane {lane} is at {next:?}, not {end}");
+        }
+        // With more lanes, an object's owner can be a pointer that came after the run began.
+        self.landing.check(if ends.len() == 1 { began } else { 0 });
     }
 
     async fn backfill(&self, context: &Context) -> Result<()> {
