@@ -84,6 +84,22 @@ def test_pointers_from_any_client(millrace, bucket, kafka, topic):
     assert millrace.json("fan", "--topic", topic)["dead_letters"] == 0
 
 
+def test_impossible_objects_do_not_block_the_lane(millrace, bucket, kafka, topic):
+    bucket.put("a.log", "a\n")
+    strange = ["../a.log", "a//b", "/", "\x00", "x" * 1000, "a.log?versionId=1#"]
+    pointers = [pointer(bucket, key + "x", **pin) for key in strange for pin in ({}, {"etag": "e"})]
+    pointers += [pointer(bucket, "a.log", version="never"), pointer(bucket, "a.log")]
+    kafka.produce(f"{topic}.pointers", pointers)
+    assert millrace.json("fan", "--topic", topic, status=3)["dead_letters"] == len(pointers) - 1
+    assert kafka.values(topic) == [b"a"]
+
+
+def test_a_compacted_pointer_topic_stops_a_backfill(millrace, bucket, kafka, topic):
+    kafka.create(f"{topic}.pointers", 1, {"cleanup.policy": "compact"})
+    stopped = millrace("fan", bucket.put("a.log", "a\n"), "--topic", topic, status=1)
+    assert "is compacted" in stopped.stderr
+
+
 def test_a_pointers_settings_beat_the_runs(millrace, bucket, kafka, new_topic):
     topic, pointers = new_topic(1), new_topic(1)
     bucket.put("a", "1|x\n")

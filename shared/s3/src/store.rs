@@ -100,9 +100,17 @@ impl Store for S3Store {
                 head.version_id,
                 head.last_modified,
             ))),
-            // 405 is a delete marker, and 400 a version id that never was one.
+            // 405 is a delete marker.
             Err(failure) if failure.has_status(404) || failure.has_status(405) => Ok(None),
-            Err(failure) if failure.has_status(400) && version.is_some() => Ok(None),
+
+            // A HEAD's reply has no error code, and a GET's has.
+            Err(failure) if failure.has_status(400) || failure.has_status(403) => {
+                match self.get(at, &Pin { etag: None, version: version.map(Into::into) }, 0).await {
+                    Ok(body) => Ok(Some(body.info)),
+                    Err(ReadError::Missing) => Ok(None),
+                    Err(error) => Err(error.at(at)),
+                }
+            }
             Err(failure) => Err(failure.during("look up", at, "s3:GetObject and s3:ListBucket")),
         }
     }
@@ -234,12 +242,21 @@ impl Store for S3Store {
 }
 
 fn read_error(failure: Failure, at: &Location, pin: &Pin) -> ReadError {
+    /// With keys that the store could never hold.
+    const MISSING: &[&str] = &[
+        "NoSuchKey",
+        "NoSuchVersion",
+        "InvalidURI",
+        "KeyTooLongError",
+        "XMinioInvalidResourceName",
+        "XMinioInvalidObjectName",
+    ];
     let by_version = pin.version.is_some();
     let permission = if by_version { "s3:GetObjectVersion" } else { "s3:GetObject and s3:ListBucket" };
     let no_such_version = by_version && (failure.is("InvalidArgument") || failure.has_status(405));
     if failure.is("NoSuchBucket") || failure.is("InvalidBucketName") {
         ReadError::NoBucket(failure.during("read", at, permission))
-    } else if failure.is("NoSuchKey") || failure.is("NoSuchVersion") || no_such_version {
+    } else if MISSING.iter().any(|code| failure.is(code)) || no_such_version {
         ReadError::Missing
     } else if failure.is_precondition() || failure.has_status(416) {
         ReadError::Changed

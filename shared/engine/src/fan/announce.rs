@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream, stream::LocalBoxStream};
 use millrace_codec::{BatchBuilder, Format, Reading};
 
 use super::{
-    Options, Target,
+    Fault, Options, Target,
     claim::{self, Claim, Claims, Outcome},
     ledger::{CursorTopic, Folder, Ledger},
     letter::Letter,
@@ -14,7 +14,8 @@ use super::{
     topics::Topics,
 };
 use crate::{
-    Context, Error, Filter, Location, Result, log::Destination, split::series_of, store::ObjectInfo, stored,
+    Context, Error, ErrorKind, Filter, Location, Result, log::Destination, split::series_of,
+    store::ObjectInfo, stored,
 };
 
 const BATCH_SIZE: usize = 1 << 20;
@@ -162,10 +163,18 @@ impl<'a> Announcer<'a> {
         if batch.is_empty() {
             return Ok(());
         }
-        self.context
-            .log()?
-            .append(Destination { topic: &self.topics.pointers.name, partition: 0 }, &batch)
-            .await
+        let (log, topic) = (self.context.log()?, &self.topics.pointers.name);
+        let outcome = log.append(Destination { topic, partition: 0 }, &batch).await;
+        // A compacted topic refuses pointers, which have no keys, without saying why.
+        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Failed)
+            && log.config(topic).await.is_ok_and(|config| config.compacted)
+        {
+            return Err(Error::stopped(
+                Fault::PointersCompacted { topic: topic.clone() },
+                &self.target.repair(),
+            ));
+        }
+        outcome
     }
 
     /// Takes `source`'s claim for the split with this state, so that fan does not deliver it as well.
