@@ -116,6 +116,13 @@ def test_gzip_of_any_making_joins_into_one_member(merge, bucket, seed):
     assert abs(len(data) - sum(map(len, files.values()))) < 40 * len(files)
 
 
+def test_large_gzip_tables_lose_their_headers(merge, bucket):
+    tables = [hex_lines(number, 400_000) for number in range(24)]
+    merge({f"{n:02}.csv.gz": gzip.compress(b"id\n" + it, 1 + n % 9) for n, it in enumerate(tables)})
+    is_same = one_member(bucket.get(*bucket.keys("out/"))) == b"id\n" + b"".join(tables)
+    assert is_same
+
+
 @pytest.mark.parametrize("codec", [".gz", ".zst"])
 def test_a_large_input_that_fails_at_its_end_leaves_no_trace(merge, bucket, codec):
     large = hex_lines(1, 24 << 20)

@@ -24,6 +24,24 @@ pub fn pad_to_byte(stream: &mut Vec<u8>, unused_bits: usize) {
     }
 }
 
+/// Empty blocks that end at the bit `bit` of `byte`, in the place of its bits before that one.
+pub fn pad_to_bit(stream: &mut Vec<u8>, byte: u8, bit: usize) {
+    // Not the last; fixed codes; the end of the block.
+    const FIXED: (u128, usize) = (0b010, 10);
+    // The same with codes of its own, which gives an odd length: 257 and 2 symbols, 19 lengths of which
+    // those for `18` and `1` are 1, then runs of 138 and 117 unused symbols, four of one bit, and the end.
+    const DYNAMIC: (u128, usize) = (
+        0b100 | 1 << 8 | 15 << 13 | 1 << 23 | 1 << 68 | (1 | 127 << 1) << 74 | (1 | 106 << 1) << 82 | 1 << 94,
+        95,
+    );
+    let (mut bits, mut len) = if bit % 2 == 1 { DYNAMIC } else { (0, 0) };
+    while len % 8 != bit {
+        (bits, len) = (bits | FIXED.0 << len, len + FIXED.1);
+    }
+    bits |= u128::from(byte >> bit) << len;
+    stream.extend(&bits.to_le_bytes()[..=len / 8]);
+}
+
 /// An inflater that pauses between blocks. The safe wrappers of zlib-rs do not tell at which bit.
 pub struct Inflater {
     stream: Box<zlib::z_stream>,

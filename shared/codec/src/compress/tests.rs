@@ -80,6 +80,18 @@ fn the_end_of_a_single_block_is_found_without_inflating() {
 }
 
 #[test]
+fn empty_blocks_reach_any_bit() {
+    for bit in 0..8 {
+        // An empty last block, which begins at that bit.
+        let ([first, second, third, _], mut stream) = ((0b011u32 << bit).to_le_bytes(), Vec::new());
+        splice::pad_to_bit(&mut stream, first | ((1 << bit) - 1), bit);
+        stream.extend([second, third]);
+        assert_eq!(libdeflater::Decompressor::new().deflate_decompress(&stream, &mut [0; 9]), Ok(0), "{bit}");
+        assert_eq!(flate2::read::DeflateDecoder::new(&stream[..]).read_to_end(&mut Vec::new()).unwrap(), 0);
+    }
+}
+
+#[test]
 fn an_empty_zstd_object_has_a_frame() {
     assert!(join(Codec::Zstd.into(), &[]).starts_with(&[0x28, 0xb5, 0x2f, 0xfd]));
 }

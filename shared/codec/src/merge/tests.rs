@@ -191,6 +191,24 @@ fn headers_marks_and_brackets_do_not_land_inside() {
 }
 
 #[test]
+fn a_header_is_taken_off_a_gzip_file_without_compressing_it_all_again() {
+    for seed in 0..32 {
+        let letters = noise(seed, 4, 150_000 + 250_000 * (seed as usize % 2));
+        let rows: Vec<_> = letters.iter().map(|&letter| b"abcdefghijklmn\n\n"[usize::from(letter)]).collect();
+        // The last member is stored, and would shrink.
+        let files = [
+            member(&[[b"id\n", &rows[..], b"\n"].concat()], 2 + seed as u32 % 5),
+            member(&[vec![b'z'; 60_000]], 0),
+        ];
+        let (_, merged) =
+            merge("x.csv.gz", &[files.concat(), files.concat()], [1 << 20, 5000][seed as usize / 16]);
+        let body = [&rows[..], b"\n", &[b'z'; 60_000], b"\n"].concat();
+        assert!(decompress(Codec::Gzip, &merged) == [b"id\n", &body[..], &body].concat(), "seed {seed}");
+        assert!(merged.len() > 2 * files[0].len() + 60_000, "seed {seed}");
+    }
+}
+
+#[test]
 fn a_large_input_comes_in_bounded_pieces() {
     let text = [&b"id\n"[..], &b"0123456789abcdef0123456789abcde\n".repeat(200_000)].concat();
     let (_, pieces) = convert("x.csv", text.as_slice(), 256 << 10).unwrap();

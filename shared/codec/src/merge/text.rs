@@ -106,7 +106,7 @@ impl Text {
 
     fn settle(&mut self, piece: &mut Piece) -> Result<(), Fault> {
         let position = &self.walk.position;
-        let has_extras = match position.layout {
+        let is_changed_throughout = match position.layout {
             Layout::Digest => return Err(Fault::new("a CloudTrail digest is signed, and holds no records")),
             Layout::Sequencefile => {
                 return Err(Fault::new("a SequenceFile inside gzip or zstd cannot be merged"));
@@ -114,10 +114,17 @@ impl Text {
             Layout::Lines if is_binary(&self.walk.name, self.walk.text()) => {
                 return Err(Fault::new("it is neither text nor a SequenceFile"));
             }
-            Layout::Array | Layout::Rows(_) => true,
-            _ => position.bom || position.encoding.is_some(),
+            Layout::Array => true,
+            _ => {
+                position.encoding.is_some()
+                    || self.walk.source.layers() > usize::from(self.codec == Codec::Zstd)
+            }
         };
-        if has_extras || self.walk.source.layers() > usize::from(self.codec == Codec::Zstd) {
+        let start = position.head.len() + if position.bom { sniff::BOM.len() } else { 0 };
+        let is_copied = !is_changed_throughout
+            && self.rewritten.is_none()
+            && self.gzip.as_mut().map_or(start == 0, |gzip| gzip.drop_start(start, piece));
+        if !is_copied {
             self.rewrite(piece);
         }
         self.is_settled = true;
@@ -127,6 +134,7 @@ impl Text {
     fn rewrite(&mut self, piece: &mut Piece) {
         self.rewritten.get_or_insert_default();
         *piece = Piece::default();
+        self.gzip.iter_mut().for_each(Members::forget_opening);
     }
 
     /// Passes the text that the walk has. Returns whether that was the last.
