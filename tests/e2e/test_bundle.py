@@ -48,7 +48,7 @@ def test_a_file_waits_for_its_manifest(bundle, bucket):
 
 
 def test_names_that_sort_between_a_file_and_its_manifest_pair_too(bundle, bucket):
-    names = ["a", "a b+é%20", "a-1", "a.b", "a.b.c", "a.z"]
+    names = ["a", "a\x01\r", "a b+é%20", "a&<", "a-1", "a.b", "a.b.c", "a.z"]
     for name in names:
         ready(bucket, name)
     bundle()

@@ -50,6 +50,30 @@ impl S3Store {
         S3Store { client: Client::from_conf(config.build()), custom_endpoint }
     }
 
+    async fn delete_together(&self, objects: &[&ObjectInfo]) -> Result<Vec<(Location, Error)>> {
+        let Some(first) = objects.first() else { return Ok(Vec::new()) };
+        let bucket = &first.location.bucket;
+        let pinned = |object: &ObjectInfo| {
+            ObjectIdentifier::builder().key(&object.location.key).e_tag(quoted(&object.etag)).build().ok()
+        };
+        let targets = Delete::builder()
+            .set_objects(objects.iter().copied().map(pinned).collect())
+            .quiet(true)
+            .build()
+            .ok();
+        let deleted = self.client.delete_objects().bucket(bucket).set_delete(targets).send().await;
+        let deleted = deleted
+            .map_err(|error| Failure::from(error).during("delete", &first.location, "s3:DeleteObject"))?;
+        let failures = deleted.errors().iter().filter_map(|error| {
+            let failure =
+                Failure::coded(error.code().unwrap_or_default(), error.message().unwrap_or_default());
+            let at = Location::new(bucket, error.key().unwrap_or_default());
+            let error = failure.during("delete", &at, "s3:DeleteObject");
+            (!failure.is_precondition() && !failure.is("NoSuchKey")).then_some((at, error))
+        });
+        Ok(failures.collect())
+    }
+
     async fn page(
         &self,
         prefix: &Location,
@@ -220,24 +244,22 @@ impl Store for S3Store {
     }
 
     async fn delete(&self, objects: &[ObjectInfo]) -> Result<Vec<(Location, Error)>> {
-        let Some(first) = objects.first() else { return Ok(Vec::new()) };
-        let bucket = &first.location.bucket;
-        let pinned = |object: &ObjectInfo| {
-            ObjectIdentifier::builder().key(&object.location.key).e_tag(quoted(&object.etag)).build().ok()
-        };
-        let targets =
-            Delete::builder().set_objects(objects.iter().map(pinned).collect()).quiet(true).build().ok();
-        let deleted = self.client.delete_objects().bucket(bucket).set_delete(targets).send().await;
-        let deleted = deleted
-            .map_err(|error| Failure::from(error).during("delete", &first.location, "s3:DeleteObject"))?;
-        let failures = deleted.errors().iter().filter_map(|error| {
-            let failure =
-                Failure::coded(error.code().unwrap_or_default(), error.message().unwrap_or_default());
-            let at = Location::new(bucket, error.key().unwrap_or_default());
-            let error = failure.during("delete", &at, "s3:DeleteObject");
-            (!failure.is_precondition() && !failure.is("NoSuchKey")).then_some((at, error))
-        });
-        Ok(failures.collect())
+        // XML cannot carry every character that a key can, and one such key would fail the whole request.
+        let is_odd =
+            |character: char| character.is_control() || ('\u{fffe}'..='\u{ffff}').contains(&character);
+        let (odd, usual): (Vec<_>, Vec<_>) =
+            objects.iter().partition(|object| object.location.key.contains(is_odd));
+        let mut failures = self.delete_together(&usual).await?;
+        for ObjectInfo { location: at, etag, .. } in odd {
+            let request = self.client.delete_object().bucket(&at.bucket).key(&at.key).if_match(quoted(etag));
+            if let Err(failure) = request.send().await.map_err(Failure::from)
+                && !failure.is_precondition()
+                && !failure.is("NoSuchKey")
+            {
+                failures.push((at.clone(), failure.during("delete", at, "s3:DeleteObject")));
+            }
+        }
+        Ok(failures)
     }
 }
 
