@@ -1,5 +1,6 @@
 //! The shipped engine, in the simulation.
 
+mod bundle;
 mod chain;
 mod commit;
 mod fan;

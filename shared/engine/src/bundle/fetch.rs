@@ -37,8 +37,9 @@ impl From<ReadError> for Failure {
     }
 }
 
+/// For a while both the stored bytes and their piece are held.
 pub fn weight(input: &Input) -> u64 {
-    input.objects().map(|object| object.size).sum::<u64>().clamp(MIN_WEIGHT, MAX_HELD)
+    input.objects().map(|object| 2 * object.size).sum::<u64>().clamp(MIN_WEIGHT, MAX_HELD)
 }
 
 pub struct Fetched<'a> {
@@ -73,7 +74,7 @@ impl<'a> Fetched<'a> {
             download: Some(download),
             merger: Some(Box::new(merge::Input::new(data.location.name(), round.marker))),
             progress: Progress::NeedsInput,
-            held: (2 * weight(input)).min(MAX_HELD) as usize,
+            held: weight(input) as usize,
             manifest,
         };
         fetched.advance().await?;

@@ -97,11 +97,13 @@ async fn look_in_listing(
         before_next.pop();
         after = after.max(before_next);
         let page = context.store.list_after(folder, recursive, &after).await?;
-        let Some(last) = page.objects.last() else { break };
-        after = last.location.key.clone();
-        let covered = match page.next {
-            Some(_) => inputs.partition_point(|input| input.location.key <= after),
-            None => inputs.len(),
+        let covered = match (page.next, page.objects.last()) {
+            (None, _) => inputs.len(),
+            (Some(_), None) => break,
+            (Some(_), Some(last)) => {
+                after = last.location.key.clone();
+                inputs.partition_point(|input| input.location.key <= after)
+            }
         };
         let (listed, rest) = inputs.split_at(covered);
         inputs = rest;

@@ -13,7 +13,7 @@ mod repair;
 mod scan;
 mod state;
 
-use std::pin::pin;
+use std::{pin::pin, time::Duration};
 
 use futures::TryStreamExt;
 use serde_json::json;
@@ -32,6 +32,9 @@ use crate::{
     commit::{Decision, Pending},
     store::list_all,
 };
+
+/// How long what is due waits for more to share its commit, while a long listing goes on.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// Bundles what is due: once, or until it is told to stop.
 pub async fn run(context: &Context, options: &Options) -> Result<()> {
@@ -107,6 +110,7 @@ impl Pass<'_, '_> {
         let taken = self.journal.pending().map(state::inputs).unwrap_or_default();
 
         let mut listing = pin!(list_all(context, &options.source.folder, options.recursive));
+        let mut committed = context.now();
         while let Some(object) = listing.try_next().await? {
             if context.should_stop() {
                 return Ok(Listing::Leftover);
@@ -114,11 +118,12 @@ impl Pass<'_, '_> {
             if !taken.contains(&object.location.key) {
                 scan.add(object);
             }
-            if scan.fills_a_commit() {
+            if scan.fills_a_commit() || context.since(committed) >= LONGEST_WAIT {
                 match self.commit(scan.take_due()).await? {
                     Listing::Holds => {}
                     ended => return Ok(ended),
                 }
+                committed = context.now();
             }
         }
         let rest = scan.finish();

@@ -67,6 +67,8 @@ pub struct Options {
     pub dry_run: bool,
     /// The time between scans, for a run that keeps going.
     pub follow: Option<Duration>,
+    /// Small bundles share a commit, up to about this many.
+    pub bundles_in_a_commit: usize,
 }
 
 impl Options {
@@ -88,6 +90,7 @@ impl Options {
             topic: None,
             dry_run: false,
             follow: None,
+            bundles_in_a_commit: 1000,
         }
     }
 

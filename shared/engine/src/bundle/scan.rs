@@ -19,7 +19,6 @@ const DEFAULT_FILES: u64 = 10_000;
 const DEFAULT_SIZE: u64 = 128 << 20;
 /// A commit lists its inputs in the state, so their names are limited too.
 const MAX_NAMES: u64 = 8 << 20;
-const BATCHES_IN_A_COMMIT: usize = 1000;
 /// How long a file waits for its manifest before it is reported, unless `--max-age` says.
 const PATIENCE: Duration = Duration::from_secs(3600);
 const ORPHANS_SHOWN: usize = 100;
@@ -190,7 +189,7 @@ impl<'a> Scan<'a> {
     }
 
     pub fn fills_a_commit(&self) -> bool {
-        self.due_load.reaches(None, None) || self.found.due.len() >= BATCHES_IN_A_COMMIT
+        self.due_load.reaches(None, None) || self.found.due.len() >= self.options.bundles_in_a_commit
     }
 
     pub fn take_due(&mut self) -> Vec<Batch> {
