@@ -135,6 +135,14 @@ def test_the_number_of_workers_may_change_while_they_run(roll, bucket, kafka, to
     assert_each_once(bucket, records)
 
 
+def test_more_partitions_than_are_fetched_at_once(roll, bucket, kafka, topic):
+    records = events(500, partitions=110)
+    kafka.create(topic, 110)
+    kafka.produce(topic, records)
+    assert roll("out/")["objects"] == 1
+    assert_each_once(bucket, records)
+
+
 def test_a_partition_that_is_added_is_read_from_its_start(roll, bucket, kafka, topic):
     kafka.produce(topic, ["old"])
     roll("out/", "--from", "latest")

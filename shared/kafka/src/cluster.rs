@@ -55,9 +55,10 @@ const CONSUMER: &[(&str, &str)] = &[
     ("fetch.error.backoff.ms", "100"),
     // Reads stop at a known end, and other requests queue behind a waiting fetch.
     ("fetch.wait.max.ms", "2"),
-    ("message.max.bytes", "500000"),
-    ("fetch.max.bytes", "500000"),
-    ("max.partition.fetch.bytes", "500000"),
+    // A whole reply is decompressed at once, and may grow a hundredfold. A larger batch still comes, alone.
+    ("message.max.bytes", "131072"),
+    ("fetch.max.bytes", "131072"),
+    ("max.partition.fetch.bytes", "131072"),
     ("receive.message.max.bytes", "134217728"),
 ];
 

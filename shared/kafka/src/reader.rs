@@ -24,6 +24,8 @@ use crate::{
 
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_RECORDS: usize = 8192;
+/// A broker looks at every partition of a fetch, however few of them fit in the reply.
+const PARTITIONS_AT_ONCE: usize = 48;
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 
 pub fn read(
@@ -63,6 +65,8 @@ struct Read {
     handle: *mut sys::rd_kafka_topic_t,
     /// What is left of each partition's range.
     open: BTreeMap<i32, Range<i64>>,
+    /// The ranges that have not been begun.
+    waiting: std::vec::IntoIter<(i32, Range<i64>)>,
     filling: Option<Filling>,
     ready: VecDeque<Fetched>,
     finished: Vec<i32>,
@@ -92,6 +96,7 @@ impl Read {
             topic,
             handle,
             open: BTreeMap::new(),
+            waiting: ranges.into_iter(),
             filling: None,
             ready: VecDeque::new(),
             finished: Vec::new(),
@@ -101,20 +106,28 @@ impl Read {
         let (queue, arrived) = (read.queue.queue.ptr(), &raw const read.queue.arrived);
         // SAFETY: the box does not move, and dropping the read takes the callback away first.
         unsafe { sys::rd_kafka_queue_cb_event_enable(queue, Some(ring), arrived.cast_mut().cast()) };
-        for (partition, range) in ranges.into_iter().filter(|(_, range)| !range.is_empty()) {
-            if !lock(&read.client.reading).insert((read.topic.clone(), partition)) {
+        read.open_more()?;
+        Ok(read)
+    }
+
+    fn open_more(&mut self) -> Result<()> {
+        while self.open.len() < PARTITIONS_AT_ONCE
+            && let Some((partition, range)) = self.waiting.find(|(_, range)| !range.is_empty())
+        {
+            if !lock(&self.client.reading).insert((self.topic.clone(), partition)) {
                 return Err(Error::failed(format!(
                     "partition {partition} of {} is read twice at once",
-                    read.topic
+                    self.topic
                 )));
             }
-            read.open.insert(partition, range.clone());
+            self.open.insert(partition, range.clone());
+            let queue = self.queue.queue.ptr();
             // SAFETY: the topic and the queue are valid.
-            if unsafe { sys::rd_kafka_consume_start_queue(handle, partition, range.start, queue) } != 0 {
-                return Err(Error::failed(format!("cannot read {} from offset {}", read.topic, range.start)));
+            if unsafe { sys::rd_kafka_consume_start_queue(self.handle, partition, range.start, queue) } != 0 {
+                return Err(Error::failed(format!("cannot read {} from offset {}", self.topic, range.start)));
             }
         }
-        Ok(read)
+        Ok(())
     }
 
     fn queued(&self) -> usize {
@@ -136,7 +149,7 @@ impl Read {
         for partition in std::mem::take(&mut self.finished) {
             self.stop(partition);
         }
-        let Some(failure) = self.failure.take() else { return Ok(()) };
+        let Some(failure) = self.failure.take() else { return self.open_more() };
         let action = format!("read the topic {}", self.topic);
         match failure.name {
             Name::AutoOffsetReset | Name::OffsetOutOfRange => Err(Error::transient(format!(
