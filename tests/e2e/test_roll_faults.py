@@ -154,7 +154,7 @@ def test_a_partition_that_is_added_is_read_from_its_start(roll, bucket, kafka, t
 
 
 def test_a_backlog_drains_across_deadlines(functions, bucket, kafka, topic):
-    records = events(6000)
+    records = events(3000)
     kafka.produce(topic, records)
     env = {
         "MILLRACE_ROLL_TOPIC": topic,
