@@ -128,14 +128,20 @@ class Kafka:
             for each in partitions or self.partitions(topic)
         }
         level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
-        answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
-        return {place.partition: answer.result().offset for place, answer in answers.items()}
+
+        def ask():
+            answers = self.admin.list_offsets(asked, isolation_level=level, request_timeout=TIMEOUT)
+            try:
+                return {at.partition: answer.result().offset for at, answer in answers.items()}
+            except KafkaException:
+                # A topic shows a moment before its leaders answer.
+                self.admin.list_topics(topic, timeout=TIMEOUT)
+                return None
+
+        return eventually(ask, f"the leaders of {topic}")
 
     def _is_served(self, topic, partitions):
-        try:
-            return topic in self.topics() and self.ends(topic, range(partitions))
-        except KafkaException:
-            return False
+        return topic in self.topics() and self.ends(topic, range(partitions))
 
     def _settle(self, topic, seconds):
         written = self.ends(topic, committed=False)
