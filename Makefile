@@ -2,7 +2,7 @@ PYTHON ?= python3
 STACK := $(PYTHON) -m infra.local
 RUN := $(STACK) run
 
-.PHONY: help demo test lint e2e env watch bench up down release prerequisites
+.PHONY: help demo test lint e2e sim mutants env watch bench up down release prerequisites
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -26,6 +26,13 @@ lint: prerequisites ## Check formatting, lints and types
 
 e2e: ## Run end-to-end tests without building: ARGS='-k name'
 	@$(RUN) pytest $(ARGS)
+
+sim: ## Run a long simulation, optimised: HISTORIES=40000 of each scenario, from SEED=0
+	SIM_HISTORIES=$(or $(HISTORIES),40000) SIM_SEED=$(or $(SEED),0) \
+		cargo test --workspace --release --locked --test simulation -- --nocapture $(ARGS)
+
+mutants: ## Take away each rule of the protocols, and see the simulation fail
+	$(PYTHON) tests/sim/mutants.py $(ARGS)
 
 env: release ## Start MinIO and Kafka, and print their variables: eval "$(make -s env)"
 	@$(STACK) env

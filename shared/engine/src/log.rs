@@ -94,7 +94,8 @@ pub trait Log {
 
     /// The committed records in these ranges, in order within a partition. A partition ends at its
     /// range's end, or at the last stable offset if that comes first; its last `next` says which.
-    /// A range that begins outside the log is an error. One partition has one read at a time.
+    /// A range that begins outside the log is an error, and one that begins inside an open transaction
+    /// waits for it. One partition has one read at a time.
     fn read(&self, topic: &str, ranges: Vec<(i32, Range<i64>)>) -> LocalBoxStream<'_, Result<Fetched>>;
 
     /// Writes outside any transaction, in order, and returns once the brokers have every record.

@@ -41,7 +41,7 @@ async fn chained(world: World) {
         pause().await;
         world.spawn("roll", roll.clone());
         pause().await;
-        world.spawn("bundle", bundle.clone());
+        (0..dice.size(1..3)).for_each(|_| _ = world.spawn("bundle", bundle.clone()));
     }
     world.calm();
     finish(&world, "split", split.job()).await.unwrap();

@@ -4,6 +4,7 @@ use futures::stream;
 use millrace_engine::{
     Context, Location, Result,
     commit::{Decision, Journal, Pending, stage},
+    store::{Download, Pin},
 };
 use millrace_sim::{World, assert_repeatable, campaign, sweep};
 
@@ -58,4 +59,21 @@ fn each_fault_at_each_step() {
 #[test]
 fn repeatable() {
     assert_repeatable(counting);
+}
+
+/// However its connection breaks, a download of an object that is being overwritten is one content, whole.
+#[test]
+fn downloads() {
+    campaign(500, async |world: World| {
+        world.s3.create_bucket("lake", false);
+        world.s3.write(&at("a"), "the first content");
+        world.after(world.dice.span(1, 2_000), |world| _ = world.s3.write(&at("a"), "THE SECOND CONTENT"));
+        let run = world.spawn("download", async |context| {
+            let read = async { Download::open(context, &at("a"), &Pin::default(), 0).await?.whole().await };
+            read.await.map_err(|error| error.at(&at("a")))
+        });
+        if let Some(Ok(body)) = run.await.result {
+            assert!(body == "the first content" || body == "THE SECOND CONTENT", "read {body:?}");
+        }
+    });
 }

@@ -3,9 +3,11 @@
 mod bundle;
 mod chain;
 mod commit;
+mod fakes;
 mod fan;
 mod records;
 mod roll;
 mod roll_limits;
 mod roll_repair;
 mod split;
+mod stored;

@@ -1,6 +1,6 @@
 //! The cluster as a run sees it: through requests that take time and meet faults.
 
-use std::{fmt, ops::Range, rc::Rc};
+use std::{fmt, ops::Range, rc::Rc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream, stream::LocalBoxStream};
@@ -74,6 +74,14 @@ impl Process {
         let dice = &self.world.dice;
         let (index, most) = (dice.size(0..ranges.len()), dice.pick(&[1, 3, 500, 500]));
         let (partition, range) = ranges[index].clone();
+        let (kafka, began) = (&self.world.kafka, self.world.now());
+        let offset = |mark| kafka.offset(topic, partition, mark).unwrap_or(0);
+        while (offset(Mark::Stable) + 1..=offset(Mark::End)).contains(&range.start) {
+            if self.world.now() - began > 30_000 {
+                return Err(Error::transient(format!("the brokers send nothing of {topic}")));
+            }
+            self.world.sleep(Duration::from_millis(100)).await;
+        }
         let fetch = self.on_topic(Op::Fetch, topic, move |world, topic| {
             let found = world.kafka.with_partition(topic, partition, |it| it.fetch(&range, most))?;
             let (messages, next, done) =

@@ -116,7 +116,8 @@ impl Process {
             return None;
         }
         let dice = &self.world.dice;
-        let piece = rest.split_to(if dice.one_in(2) { rest.len() } else { dice.size(1..=rest.len()) });
+        let most = rest.len().min(1 << 20);
+        let piece = rest.split_to(if dice.one_in(2) { most } else { dice.size(1..=most) });
         let fault = self.fault_for(Op::Body, key).await;
         if fault == Some(Fault::Conflict) {
             return None;

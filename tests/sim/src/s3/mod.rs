@@ -118,6 +118,17 @@ impl S3 {
         self.state.borrow().uploads.iter().map(|(id, upload)| (id.clone(), upload.location.clone())).collect()
     }
 
+    /// What an incomplete upload holds.
+    pub fn staged(&self, id: &str) -> Vec<u8> {
+        self.state.borrow().uploads[id].parts.values().flatten().copied().collect()
+    }
+
+    /// Makes an incomplete upload of one part.
+    pub fn stage(&self, id: &str, at: &Location, body: Bytes) {
+        let upload = Upload { location: at.clone(), began: self.clock.get(), parts: [(1, body)].into() };
+        self.state.borrow_mut().uploads.insert(id.to_owned(), upload);
+    }
+
     /// As a lifecycle rule does.
     pub fn abort_upload(&self, id: &str) {
         self.state.borrow_mut().uploads.remove(id);

@@ -1,1 +1,0 @@
-//! The contract suite, on MinIO and Kafka.
