@@ -181,7 +181,7 @@ pub async fn carry_out<'a>(context: &Context, moves: impl Iterator<Item = &'a Mo
             break;
         }
     };
-    stream::iter(moves).for_each_concurrent(MOVES_AT_ONCE, |planned| with_retries(planned)).await;
+    stream::iter(moves).for_each_concurrent(MOVES_AT_ONCE, with_retries).await;
 }
 
 impl Move {
