@@ -239,6 +239,36 @@ fn a_file_uploaded_again_after_the_commit_survives() {
 }
 
 #[test]
+fn a_listing_is_dropped_once_another_run_has_committed() {
+    play(async |world: World| {
+        world.s3.create_bucket("ingest", false);
+        let write = |number: usize| world.s3.write(&at(&format!("in/{number}")), number.to_string());
+        let options = Options {
+            manifests: false,
+            moves: None,
+            max_files: Some(1),
+            bundles_in_a_commit: 1,
+            ..options()
+        };
+        write(0);
+        write(1);
+        let slow = start(&world, options.clone());
+        let mut to_freeze = Some(slow.clone());
+        world.inject(move |request| {
+            to_freeze.take_if(|_| request.op == Op::Delete)?.freeze(Duration::from_secs(600));
+            None
+        });
+        world.sleep(Duration::from_secs(100)).await;
+        start(&world, options.clone()).await.unwrap();
+        // The slow run's listing shows these very bytes, with the time of an upload that is bundled already.
+        write(1);
+        slow.await.unwrap();
+        start(&world, options).await.unwrap();
+        assert_eq!(bundled(&world), [0, 1, 1]);
+    });
+}
+
+#[test]
 fn a_lost_bundle_stops_the_job_until_it_is_repaired() {
     for remedy in [Remedy::Redo, Remedy::Accept] {
         play(async move |world: World| {
