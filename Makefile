@@ -16,12 +16,13 @@ test: lint up ## Run every check and test
 	$(RUN) cargo test --workspace --locked
 	$(RUN) pytest
 
-lint: prerequisites ## Check formatting, lints and types
+lint: prerequisites ## Check formatting, lints, types and the template
 	cargo fmt --all --check
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy
 	$(RUN) shellcheck .ci/run $(wildcard *.sh */*.sh */*/*.sh)
+	$(RUN) --tools sam sam validate --lint
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 e2e: ## Run end-to-end tests without building: ARGS='-k name'

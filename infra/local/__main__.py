@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import StackError, cargo, cargo_lambda, environment, ports, pypi, say, stack
+from . import StackError, cargo, cargo_lambda, environment, ports, pypi, sam, say, stack
 
 
 def print_exports() -> None:
@@ -31,7 +31,7 @@ def watch(arguments: Sequence[str]) -> NoReturn:
 
 def become(command: Sequence[str], path: Sequence[Path], keep_settings: bool = False) -> NoReturn:
     """Replaces this process with `command`, pointed at the stack, with `path` first on PATH."""
-    env = environment.isolated(stack.variables(), keep_settings=keep_settings)
+    env = environment.isolated(stack.variables(), sam.variables(), keep_settings=keep_settings)
     env["PATH"] = os.pathsep.join([*map(str, path), os.environ["PATH"]])
     try:
         os.execvpe(command[0], list(command), env)

@@ -18,6 +18,7 @@ use rdkafka::{
 use crate::{
     Cluster,
     errors::Failure,
+    iam::Token,
     native::{Owned, c_string, string},
 };
 
@@ -59,7 +60,7 @@ impl Client {
     fn new(cluster: &Cluster, kind: RDKafkaType, config: NativeClientConfig) -> Result<Arc<Client>> {
         let mut why = [0 as c_char; 512];
         // SAFETY: the configuration is valid, and `rd_kafka_new` takes it over only if it succeeds.
-        unsafe {
+        let client = unsafe {
             sys::rd_kafka_conf_set_log_cb(config.ptr(), Some(log));
             sys::rd_kafka_conf_set_events(config.ptr(), sys::RD_KAFKA_EVENT_DR | sys::RD_KAFKA_EVENT_ERROR);
             let instance = sys::rd_kafka_new(kind, config.ptr(), why.as_mut_ptr(), why.len());
@@ -70,7 +71,7 @@ impl Client {
                 )));
             };
             let _ = ManuallyDrop::new(config);
-            Ok(Arc::new(Client {
+            Arc::new(Client {
                 topics: Mutex::default(),
                 events: Owned::made(
                     sys::rd_kafka_queue_get_main(instance.ptr()),
@@ -80,7 +81,30 @@ impl Client {
                 brokers: cluster.brokers.clone(),
                 health: Mutex::default(),
                 reading: Mutex::default(),
-            }))
+            })
+        };
+        if let Some(tokens) = &cluster.tokens {
+            tokens.supply(&client)?;
+        }
+        Ok(client)
+    }
+
+    pub fn set_token(&self, token: &Token) -> Result<()> {
+        let mut why = [0 as c_char; 512];
+        // SAFETY: the strings are copied, and what is written to the buffer ends with a NUL.
+        unsafe {
+            let code = sys::rd_kafka_oauthbearer_set_token(
+                self.ptr(),
+                c_string(&token.value).as_ptr(),
+                token.expires_millis(),
+                c"millrace".as_ptr(),
+                std::ptr::null_mut(),
+                0,
+                why.as_mut_ptr(),
+                why.len(),
+            );
+            Failure::check(code, || string(why.as_ptr()))
+                .map_err(|failure| failure.during("use the IAM token"))
         }
     }
 
@@ -121,7 +145,8 @@ impl Client {
     }
 
     pub fn note_answer(&self) {
-        lock(&self.health).answered = true;
+        let mut health = lock(&self.health);
+        (health.answered, health.last_failure) = (true, None);
     }
 
     /// Serves the background events. Fails where waiting any longer is pointless.
@@ -148,7 +173,9 @@ impl Client {
             return root;
         }
         let health = lock(&self.health);
-        if failure.name == Name::OperationTimedOut && !health.answered {
+        // A password that was changed meanwhile shows only as a timeout.
+        let signed_out = health.last_failure.as_ref().is_some_and(|last| last.name == Name::Authentication);
+        if failure.name == Name::OperationTimedOut && (signed_out || !health.answered) {
             return self.unreachable(&health);
         }
         failure.during(action)

@@ -1,10 +1,12 @@
 //! Which brokers to reach, and the librdkafka properties of each kind of client.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use millrace_codec::MAX_RECORD_SIZE;
 use millrace_engine::{Error, Result};
 use rdkafka::{ClientConfig, config::NativeClientConfig, error::KafkaError};
+
+use crate::iam::Tokens;
 
 /// librdkafka waits this long, less a fifth for jitter, before it sends any request again.
 pub(crate) const RETRY_BACKOFF: Duration = Duration::from_millis(200);
@@ -79,6 +81,8 @@ const BATCH_BYTES: usize = 512 << 10;
 pub struct Cluster {
     pub(crate) brokers: String,
     properties: Vec<(String, String)>,
+    pub(crate) iam_region: Option<String>,
+    pub(crate) tokens: Option<Arc<Tokens>>,
 }
 
 impl Cluster {
@@ -90,7 +94,7 @@ impl Cluster {
                 "the Kafka property {name} cannot be set: exactly once rests on it"
             )));
         }
-        Ok(Cluster { brokers: brokers.to_owned(), properties })
+        Ok(Cluster { brokers: brokers.to_owned(), properties, iam_region: None, tokens: None })
     }
 
     pub(crate) fn consumer_config(&self) -> Result<NativeClientConfig> {
@@ -147,6 +151,7 @@ fn canonical(name: &str) -> &str {
         "queue.buffering.max.ms" => "linger.ms",
         "fetch.message.max.bytes" => "max.partition.fetch.bytes",
         "delivery.timeout.ms" => "message.timeout.ms",
+        "sasl.mechanism" => "sasl.mechanisms",
         name => name,
     }
 }

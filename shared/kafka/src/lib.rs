@@ -3,17 +3,23 @@
 //! Topic ids, batched producing and many independent reads on one client exist only in
 //! librdkafka's C interface, so most calls go there. Whatever blocks runs on tokio's blocking threads.
 
+mod access;
 mod admin;
+mod aws;
 mod client;
 mod cluster;
 mod errors;
+mod iam;
+mod msk;
 mod native;
 mod producer;
 mod reader;
+mod secret;
 
 use std::{cell::RefCell, ops::Range, sync::Arc};
 
 use async_trait::async_trait;
+use aws_config::SdkConfig;
 use futures::stream::LocalBoxStream;
 use millrace_codec::Batch;
 use millrace_engine::{
@@ -21,9 +27,10 @@ use millrace_engine::{
     log::{Destination, Fetched, Log, Mark, Producer, Retention, Topic, TopicConfig},
 };
 
+pub use access::{Access, Auth};
 pub use cluster::Cluster;
 
-use crate::{client::Client, producer::Sender};
+use crate::{client::Client, iam::Tokens, producer::Sender};
 
 /// Connects when first used.
 pub struct KafkaLog {
@@ -35,6 +42,14 @@ pub struct KafkaLog {
 }
 
 impl KafkaLog {
+    /// With IAM, signs a token first, and renews it for as long as the log lives.
+    pub async fn sign_in(mut cluster: Cluster, aws: &SdkConfig) -> Result<KafkaLog> {
+        if let Some(region) = &cluster.iam_region {
+            cluster.tokens = Some(Arc::new(Tokens::start(aws, region).await?));
+        }
+        KafkaLog::new(cluster)
+    }
+
     pub fn new(cluster: Cluster) -> Result<KafkaLog> {
         let consumer = Client::consumer(&cluster)?;
         Ok(KafkaLog { cluster, consumer, appender: RefCell::default() })

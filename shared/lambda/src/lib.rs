@@ -4,7 +4,9 @@ mod deadline;
 mod event;
 mod metrics;
 mod notification;
+mod packed;
 mod serve;
+mod stack;
 
 pub use event::{Event, LaneEnd};
 pub use notification::{Batch, Message};

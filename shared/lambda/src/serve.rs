@@ -8,7 +8,11 @@ use millrace_engine::{Context, Error, Result, fan::Notice};
 use millrace_host::{LogStyle, Machine};
 use serde_json::{Value, json};
 
-use crate::{Batch, Event, Message, deadline, metrics};
+use crate::{
+    Batch, Event, Message, deadline,
+    metrics::{Figures, Trigger},
+    packed, stack,
+};
 
 /// What an event may ask any function to run, beside `backfill`.
 const COMMANDS: &[&str] = &["status", "doctor", "redrive", "repair"];
@@ -80,7 +84,11 @@ async fn invoke(
     handle: impl AsyncFn(&Invocation, Event) -> Result<()>,
     LambdaEvent { payload, context: lambda }: LambdaEvent<Value>,
 ) -> Result<Value> {
+    if let Some(request) = stack::Request::parse(&payload) {
+        return request.answer(machine, settings_for(command, &Event::Tick)).await;
+    }
     let event = Event::parse(payload)?;
+    let trigger = Trigger::of(&event);
     let settings = settings_for(command, &event)?;
     let mut context = machine.context(&settings).await?;
     context.deadline = Some(deadline::from_lambda(lambda.deadline, context.now()));
@@ -93,8 +101,12 @@ async fn invoke(
     };
     let Invocation { context, failed_messages, .. } = invocation;
     let (report, failed) = (context.report(), failed_messages.map(RefCell::into_inner));
-    let function = &lambda.env_config.function_name;
-    println!("{}", metrics::line(function, context.now(), &report, failed.as_ref().map_or(0, Vec::len)));
+    let failed_messages = failed.as_ref().map_or(0, Vec::len);
+    let figures = Figures { trigger, report: &report, error: outcome.as_ref().err(), failed_messages };
+    println!("{}", figures.line(&lambda.env_config.function_name, context.now()));
+    if outcome.is_err() || failed_messages > 0 {
+        machine.forget_cluster();
+    }
     outcome?;
     let mut reply = json!(report);
     if let Some(failed) = failed {
@@ -123,5 +135,5 @@ fn settings_for(own: &'static Command, event: &Event) -> Result<Settings> {
     };
     // An invocation has to end, whatever a shared settings file says.
     given.values.insert(common::FOLLOW.name, vec!["false".to_owned()]);
-    Settings::new(command, given, Settings::environment())
+    Settings::new(command, given, packed::unpack(Settings::environment())?)
 }

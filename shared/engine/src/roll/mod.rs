@@ -110,7 +110,11 @@ impl Run<'_> {
             Some(archive) => archive,
             None => Archive::open(self.context, self.options, self.recipe, self.table, topic).await?,
         };
+        let started = self.context.now();
         let outcome = archive.roll(interval).await;
+        if !self.options.follow && archive.marker_is_overdue(started) {
+            self.context.tally(|report| report.list("overdue", topic));
+        }
         self.archives.insert(topic.into(), archive);
         outcome
     }

@@ -236,6 +236,12 @@ impl<'a> Archive<'a> {
             || self.owes_markers(progress)
     }
 
+    /// Whether a window whose grace had passed by `time` still lacks its marker.
+    pub fn marker_is_overdue(&self, time: i64) -> bool {
+        let next = |progress: &Progress| self.recipe.template.windows_after(progress.marked_until).next();
+        self.state.progress().and_then(next).is_some_and(|window| window.end + self.schedule.grace < time)
+    }
+
     fn owes_markers(&self, progress: &Progress) -> bool {
         progress.owes_markers(&self.recipe.template, self.schedule.grace)
     }
