@@ -3,9 +3,11 @@
 mod output;
 mod progress;
 mod signals;
+mod sources;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
+use clap_complete::Shell;
 use millrace_config::{Settings, commands, common};
 use millrace_engine::{Context, Error, ErrorKind, Report, Result};
 use millrace_host::{LogStyle, Machine};
@@ -26,14 +28,40 @@ fn main() -> ExitCode {
         }
     };
     let mut report = Report::default();
-    let outcome = millrace_host::block_on(run(&settings, &mut report));
+    let outcome = millrace_host::block_on(run(&settings, json, &mut report));
     conclude(name, &report, outcome.err(), json)
 }
 
-async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
-    let job = settings.job()?;
-    let context = Machine::start().await.context(settings).await?;
-    let outcome = attended(&context, job.run(&context)).await;
+async fn run(settings: &Settings, json: bool, report: &mut Report) -> Result<()> {
+    let start = async || Machine::start().await.context(settings).await;
+    let (context, outcome);
+    match settings.command().name {
+        "completions" => return print_completions(settings),
+        "listen" => {
+            let options = commands::sources::listen(settings)?;
+            context = start().await?;
+            outcome = stoppable(&context, sources::listen(&context, &options, json)).await;
+        }
+        "exec" => {
+            let options = commands::sources::exec(settings)?;
+            context = start().await?;
+            outcome = stoppable(&context, sources::exec(&context, &options, json)).await;
+        }
+        "tail" => {
+            let options = commands::sources::tail(settings)?;
+            context = start().await?;
+            outcome = stoppable(&context, sources::tail(&context, &options, json)).await;
+        }
+        _ => {
+            let job = settings.job()?;
+            context = start().await?;
+            outcome = tokio::select! {
+                biased;
+                outcome = stoppable(&context, job.run(&context)) => outcome,
+                never = progress::show(&context) => match never {},
+            };
+        }
+    }
     *report = context.report();
     // Being told to stop is how following ends, but any other run has then not done its job.
     if outcome.is_ok() && report.unfinished && !settings.switch(&common::FOLLOW)? {
@@ -42,14 +70,24 @@ async fn run(settings: &Settings, report: &mut Report) -> Result<()> {
     outcome
 }
 
-/// Runs `work` under a progress bar, and asks it to stop on a signal.
-async fn attended(context: &Context, work: impl Future<Output = Result<()>>) -> Result<()> {
+/// Runs `work`, and asks it to stop on a signal.
+async fn stoppable(context: &Context, work: impl Future<Output = Result<()>>) -> Result<()> {
     tokio::select! {
         biased;
         error = signals::relay(context) => Err(error),
         outcome = work => outcome,
-        never = progress::show(context) => match never {},
     }
+}
+
+fn print_completions(settings: &Settings) -> Result<()> {
+    let known =
+        |name: &str| name.parse::<Shell>().map_err(|_| format!("{name:?} is not {}", commands::SHELL.help));
+    let shell = settings.present(&commands::SHELL, settings.parse(&commands::SHELL, known)?)?;
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut millrace_config::command_line(), "millrace", &mut script);
+    std::io::stdout()
+        .write_all(&script)
+        .map_err(|error| Error::failed(format!("cannot print the script: {error}")))
 }
 
 fn conclude(command: &str, report: &Report, error: Option<Error>, json: bool) -> ExitCode {

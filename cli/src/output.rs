@@ -11,13 +11,25 @@ const SET_ASIDE_SHOWN: usize = 10;
 /// A closed pipe is ignored here: the work is done, and the exit status tells how.
 pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: bool) {
     let mut text = String::new();
+    // What these print is their result, and a report would spoil it.
+    let as_json = as_json && !matches!(command, "tail" | "completions");
     if as_json {
         let mut report = json!(report);
         if let Some(error) = error {
             report["error"] = json!({"kind": error.kind.name(), "message": error.message});
         }
         text = format!("{report}\n");
-    } else {
+    } else if matches!(command, "listen" | "exec") {
+        // Standard output may be the logger's.
+        if report.records > 0 || error.is_none() {
+            let _ = writeln!(
+                std::io::stderr(),
+                "{command}: {}, {}",
+                count(report.records, "record"),
+                DecimalBytes(report.bytes)
+            );
+        }
+    } else if !matches!(command, "tail" | "completions") {
         report.details.iter().for_each(|(name, value)| write_detail(&mut text, 0, name, value));
         let moved = report.objects + report.records + report.duplicates + report.dead_letters > 0;
         if moved || (error.is_none() && text.is_empty()) {
@@ -47,9 +59,11 @@ pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: boo
     }
 }
 
+pub fn count(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn summary(report: &Report) -> String {
-    let count =
-        |count: u64, noun: &str| format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" });
     let mut parts = vec![
         count(report.objects, "object"),
         count(report.records, "record"),

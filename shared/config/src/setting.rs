@@ -38,8 +38,12 @@ impl Setting {
         Setting { shape: Shape::List, ..Setting::value(name, placeholder, help) }
     }
 
+    pub const fn positional(name: &'static str, placeholder: &'static str, help: &'static str) -> Setting {
+        Setting { shape: Shape::Positional, ..Setting::value(name, placeholder, help) }
+    }
+
     pub const fn source(help: &'static str) -> Setting {
-        Setting { shape: Shape::Positional, ..Setting::value("source", "SOURCE", help) }
+        Setting::positional("source", "SOURCE", help)
     }
 
     pub const fn trailing(name: &'static str, placeholder: &'static str, help: &'static str) -> Setting {

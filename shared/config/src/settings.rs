@@ -199,7 +199,7 @@ impl Settings {
 
     /// librdkafka's properties, weakest first.
     pub fn kafka_properties(&self) -> Result<Vec<(String, String)>> {
-        let mut properties = Vec::new();
+        let mut properties = commands::sources::kafka_defaults(self.command);
         if let Some(section) = self.section("kafka") {
             flatten("", section, &mut properties);
         }

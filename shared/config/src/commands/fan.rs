@@ -8,7 +8,7 @@ use crate::{Command, Setting, Settings, common};
 const SOURCE: Setting = Setting::source("An s3:// object or prefix to announce first");
 pub const TOPIC: Setting = Setting::value("topic", "NAME", "The topic that gets the records");
 pub const POINTERS: Setting = Setting::value("pointers", "TOPIC", "Another name for <topic>.pointers");
-const PARTITIONS: Setting =
+pub const PARTITIONS: Setting =
     Setting::value("partitions", "N", "Partitions for the topic, if it is missing").default("6");
 const LANES: Setting =
     Setting::value("lanes", "N", "Partitions for the pointer topic, if it is missing").default("4");

@@ -5,12 +5,35 @@ pub mod fan;
 pub mod reading;
 pub mod redrive;
 pub mod roll;
+pub mod sources;
 pub mod split;
 
-use crate::Command;
+use crate::{Command, Setting};
 
-pub static ALL: &[&Command] =
-    &[&fan::COMMAND, &split::COMMAND, &redrive::COMMAND, &roll::COMMAND, &bundle::COMMAND];
+pub static ALL: &[&Command] = &[
+    &fan::COMMAND,
+    &split::COMMAND,
+    &roll::COMMAND,
+    &bundle::COMMAND,
+    &redrive::COMMAND,
+    &sources::LISTEN,
+    &sources::EXEC,
+    &sources::TAIL,
+    &COMPLETIONS,
+];
+
+pub const SHELL: Setting = Setting::positional("shell", "SHELL", "bash, zsh, fish, elvish or powershell");
+
+pub static COMPLETIONS: Command = Command {
+    name: "completions",
+    about: "Print the script by which a shell completes millrace's commands and flags",
+    examples: &[
+        "millrace completions bash > ~/.local/share/bash-completion/completions/millrace",
+        "millrace completions fish > ~/.config/fish/completions/millrace.fish",
+    ],
+    settings: &[&[SHELL]],
+    job: None,
+};
 
 pub fn find(name: &str) -> Option<&'static Command> {
     ALL.iter().copied().find(|command| command.name == name)
