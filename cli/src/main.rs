@@ -1,6 +1,7 @@
 //! The `millrace` command: arguments in, engine call, report out.
 
 mod output;
+mod pages;
 mod progress;
 mod signals;
 mod sources;
@@ -66,6 +67,9 @@ async fn run(settings: &Settings, json: bool, report: &mut Report) -> Result<()>
     // Being told to stop is how following ends, but any other run has then not done its job.
     if outcome.is_ok() && report.unfinished && !settings.switch(&common::FOLLOW)? {
         return Err(Error::failed("stopped before the end: run it again to go on from here"));
+    }
+    if report.details.get("healthy").is_some_and(|healthy| healthy == false) {
+        return Err(Error::failed("not every check passed"));
     }
     outcome
 }

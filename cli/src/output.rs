@@ -19,6 +19,8 @@ pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: boo
             report["error"] = json!({"kind": error.kind.name(), "message": error.message});
         }
         text = format!("{report}\n");
+    } else if let Some(page) = crate::pages::render(command, report) {
+        text = page;
     } else if matches!(command, "listen" | "exec") {
         // Standard output may be the logger's.
         if report.records > 0 || error.is_none() {

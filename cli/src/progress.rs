@@ -26,7 +26,10 @@ pub async fn show(context: &Context) -> Infallible {
             bar.set_length(total.max(done));
             bar.set_position(done);
         }
-        bar.set_message(crate::output::summary(&context.report()));
+        let report = context.report();
+        if report.objects + report.records + report.duplicates > 0 {
+            bar.set_message(crate::output::summary(&report));
+        }
         bar.tick();
         tokio::time::sleep(Duration::from_millis(150)).await;
     }

@@ -88,6 +88,30 @@ impl Settings {
         settings
     }
 
+    /// Keeps only the common flags.
+    pub fn without_flags(&self) -> Settings {
+        let mut settings = self.clone();
+        settings.given.values.retain(|name, _| common::ALL.iter().any(|common| common.name == *name));
+        settings
+    }
+
+    /// Drops the command's own variables, and its section of the file.
+    pub fn unconfigured(mut self) -> Settings {
+        let prefix = self.variable_prefix();
+        self.environment.retain(|name, _| !name.starts_with(&prefix));
+        self.file.remove(self.command.name);
+        self
+    }
+
+    /// Whether it has a value other than by default.
+    pub fn is_set(&self, setting: &Setting) -> bool {
+        self.find(&Setting { default: None, ..*setting }).is_some()
+    }
+
+    fn variable_prefix(&self) -> String {
+        format!("MILLRACE_{}_", self.command.name.to_uppercase())
+    }
+
     pub fn job(&self) -> Result<Job> {
         let name = self.command.name;
         self.command.job.ok_or_else(|| Error::usage(format!("{name} runs only on the command line")))?(self)
@@ -95,7 +119,7 @@ impl Settings {
 
     /// Variables that look meant for this command, and that it does not know.
     pub fn unknown_variables(&self) -> impl Iterator<Item = &String> {
-        let prefix = format!("MILLRACE_{}_", self.command.name.to_uppercase());
+        let prefix = self.variable_prefix();
         let known: Vec<_> =
             self.command.own_settings().map(|setting| setting.variable(self.command.name)).collect();
         self.environment.keys().filter(move |name| name.starts_with(&prefix) && !known.contains(name))

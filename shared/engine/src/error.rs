@@ -63,3 +63,19 @@ impl Error {
         Error::new(ErrorKind::Stopped, format!("{what_happened}. To go on, see `millrace repair {repair}`"))
     }
 }
+
+/// `text` as one word of a command that an operator will paste into a shell.
+pub(crate) fn shell_word(text: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(&byte);
+    if !text.is_empty() && text.bytes().all(is_plain) {
+        return text.to_owned();
+    }
+    if !text.contains(|character: char| character.is_control() || character == '`') {
+        return format!("'{}'", text.replace('\'', r"'\''"));
+    }
+    // These would not come through a terminal, or would seem to end the command in a message.
+    let escaped = text
+        .bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("\\x{byte:02x}") });
+    format!("$'{}'", escaped.collect::<String>())
+}

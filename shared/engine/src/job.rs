@@ -1,6 +1,6 @@
 //! A command with its checked options: the one call that the command line and the functions make.
 
-use crate::{Context, Result, bundle, fan, roll, split};
+use crate::{Context, Result, bundle, fan, operate, roll, split};
 
 pub enum Job {
     Bundle(bundle::Options),
@@ -8,6 +8,9 @@ pub enum Job {
     Redrive(fan::Options),
     Split(split::Options),
     Roll(roll::Options),
+    Status(Box<operate::Survey>),
+    Doctor(Box<operate::Doctor>),
+    Repair(operate::Repair),
 }
 
 impl Job {
@@ -18,6 +21,9 @@ impl Job {
             Job::Bundle(options) => Box::pin(bundle::run(context, options)).await,
             Job::Redrive(options) => Box::pin(fan::redrive(context, options)).await,
             Job::Fan(options) => Box::pin(fan::run(context, options)).await,
+            Job::Status(survey) => Box::pin(operate::status(context, survey)).await,
+            Job::Doctor(jobs) => Box::pin(operate::doctor(context, jobs)).await,
+            Job::Repair(options) => Box::pin(operate::repair(context, options)).await,
             Job::Roll(options) => Box::pin(roll::run(context, options)).await,
         }
     }

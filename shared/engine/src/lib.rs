@@ -7,6 +7,7 @@ pub mod bundle;
 pub mod commit;
 pub mod fan;
 pub mod log;
+pub mod operate;
 pub mod roll;
 pub mod split;
 pub mod store;

@@ -72,6 +72,12 @@ pub struct Destination<'a> {
     pub partition: i32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    Read,
+    Write,
+}
+
 #[async_trait(?Send)]
 pub trait Log {
     async fn topic_names(&self) -> Result<Vec<String>>;
@@ -80,6 +86,11 @@ pub trait Log {
     async fn describe(&self, names: &[&str]) -> Result<Vec<Option<Topic>>>;
 
     async fn config(&self, topic: &str) -> Result<TopicConfig>;
+
+    /// What the brokers say that we may not do to a topic. Only `doctor` asks.
+    async fn denied(&self, _topic: &str) -> Result<Vec<Permission>> {
+        Ok(Vec::new())
+    }
 
     /// Does nothing if the topic exists. A new one may take a moment to show.
     async fn create_topic(&self, name: &str, partitions: i32, retention: Retention) -> Result<()>;

@@ -24,7 +24,7 @@ use futures::stream::LocalBoxStream;
 use millrace_codec::Batch;
 use millrace_engine::{
     Result,
-    log::{Destination, Fetched, Log, Mark, Producer, Retention, Topic, TopicConfig},
+    log::{Destination, Fetched, Log, Mark, Permission, Producer, Retention, Topic, TopicConfig},
 };
 
 pub use access::{Access, Auth};
@@ -70,6 +70,11 @@ impl Log for KafkaLog {
     async fn config(&self, topic: &str) -> Result<TopicConfig> {
         let topic = topic.to_owned();
         admin::retrying(&self.consumer, move |client| admin::config(client, &topic)).await
+    }
+
+    async fn denied(&self, topic: &str) -> Result<Vec<Permission>> {
+        let topic = topic.to_owned();
+        admin::retrying(&self.consumer, move |client| admin::denied(client, &topic)).await
     }
 
     async fn create_topic(&self, name: &str, partitions: i32, retention: Retention) -> Result<()> {

@@ -3,7 +3,11 @@
 use std::{cell::RefCell, process::ExitCode};
 
 use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
-use millrace_config::{Command, Given, Settings, commands, common};
+use millrace_config::{
+    Command, Given, Settings,
+    commands::{self, operate},
+    common,
+};
 use millrace_engine::{Context, Error, Result, fan::Notice};
 use millrace_host::{LogStyle, Machine};
 use serde_json::{Value, json};
@@ -135,5 +139,15 @@ fn settings_for(own: &'static Command, event: &Event) -> Result<Settings> {
     };
     // An invocation has to end, whatever a shared settings file says.
     given.values.insert(common::FOLLOW.name, vec!["false".to_owned()]);
-    Settings::new(command, given, packed::unpack(Settings::environment())?)
+    let environment = packed::unpack(Settings::environment())?;
+    let settings = Settings::new(command, given.clone(), environment.clone())?;
+    // A function's role is for its own job, whatever else it is told of.
+    if command.name == operate::DOCTOR.name
+        && !settings.is_set(&operate::JOB)
+        && operate::is_configured(&settings, own)
+    {
+        given.values.insert(operate::JOB.name, vec![own.name.to_owned()]);
+        return Settings::new(command, given, environment);
+    }
+    Ok(settings)
 }

@@ -12,7 +12,7 @@ pub const PARTITIONS: Setting =
     Setting::value("partitions", "N", "Partitions for the topic, if it is missing").default("6");
 const LANES: Setting =
     Setting::value("lanes", "N", "Partitions for the pointer topic, if it is missing").default("4");
-const SPREAD: Setting =
+pub const SPREAD: Setting =
     Setting::switch("spread", "Use every lane, where the order of objects would keep them in one");
 const REPLAY: Setting =
     Setting::value("replay", "ID", "Deliver again what was delivered before, once per ID");

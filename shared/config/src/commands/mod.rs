@@ -2,6 +2,7 @@
 
 pub mod bundle;
 pub mod fan;
+pub mod operate;
 pub mod reading;
 pub mod redrive;
 pub mod roll;
@@ -15,6 +16,9 @@ pub static ALL: &[&Command] = &[
     &split::COMMAND,
     &roll::COMMAND,
     &bundle::COMMAND,
+    &operate::STATUS,
+    &operate::DOCTOR,
+    &operate::REPAIR,
     &redrive::COMMAND,
     &sources::LISTEN,
     &sources::EXEC,

@@ -13,10 +13,10 @@ const SOURCE: Setting = Setting::source("An s3:// object or prefix, or a local f
 const TOPIC: Setting =
     fan::TOPIC.help("Announce the pieces, or with no cut the objects, to this topic's fan");
 const TO: Setting = Setting::value("to", "URL", "The s3:// folder that gets the pieces");
-const LINES: Setting = Setting::value("lines", "N", "Cut after this many records");
-const SIZE: Setting =
+pub const LINES: Setting = Setting::value("lines", "N", "Cut after this many records");
+pub const SIZE: Setting =
     Setting::value("size", "SIZE", "Cut at the record that reaches this size, before compression");
-const CODEC: Setting = Setting::value("codec", "NAME", "gzip, zstd or none. By default the source's");
+pub const CODEC: Setting = Setting::value("codec", "NAME", "gzip, zstd or none. By default the source's");
 
 /// With room for the record that crosses it, within what an upload can hold.
 const MAX_SIZE: u64 = 32 << 30;

@@ -6,7 +6,7 @@ use super::{Source, Topic, moves, state::Journal};
 use crate::{
     Context, Error, Result,
     commit::Staged,
-    fan::{Announcer, Notice, Target},
+    fan::{Announcer, Notice},
     store::ObjectInfo,
 };
 
@@ -18,8 +18,7 @@ const WORTH_LISTING: usize = 16;
 
 /// fan's claims drop the pointers that this repeats.
 pub async fn announce(context: &Context, source: &Source, topic: &Topic, bundles: &[Staged]) -> Result<()> {
-    let mut target = Target { state: source.state.clone(), ..Target::new(&topic.name) };
-    target.pointers = topic.pointers.clone().unwrap_or(target.pointers);
+    let target = source.target(topic);
     let mut announcer = Announcer::open(context, &target, &source.folder.bucket).await?;
     for Staged { location, size, .. } in bundles {
         announcer

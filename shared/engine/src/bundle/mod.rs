@@ -12,6 +12,7 @@ mod options;
 mod repair;
 mod scan;
 mod state;
+mod status;
 
 use std::{pin::pin, time::Duration};
 
@@ -21,6 +22,7 @@ use serde_json::json;
 pub use moves::Moves;
 pub use options::{MAX_SIZE, Options, Source, Topic};
 pub use repair::{Lost, Remedy, diagnose, repair};
+pub use status::{Status, status};
 
 use self::{
     build::{Built, Round},

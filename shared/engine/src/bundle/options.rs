@@ -6,7 +6,7 @@ use millrace_template::{Extension, Template, Unroutable};
 use serde::{Deserialize, Serialize};
 
 use super::{moves::Moves, state::Journal};
-use crate::{Context, Error, Location, Result, stored};
+use crate::{Context, Error, Location, Result, error::shell_word, fan::Target, stored};
 
 /// The most that `--max-size` can be. With the largest input after it, a bundle still fits an upload.
 pub const MAX_SIZE: u64 = 16 << 30;
@@ -34,9 +34,24 @@ impl Source {
         Journal::open(context, location, self.repair_arguments()).await
     }
 
-    pub(super) fn repair_arguments(&self) -> String {
-        let state = self.state.as_ref().map(|state| format!(" --state {state}")).unwrap_or_default();
-        format!("bundle {}{state}", self.folder)
+    pub fn folder(&self) -> &Location {
+        &self.folder
+    }
+
+    /// How its bundles are announced.
+    pub(crate) fn target(&self, topic: &Topic) -> Target {
+        let usual = Target::new(&topic.name);
+        Target {
+            state: self.state.clone(),
+            pointers: topic.pointers.clone().unwrap_or(usual.pointers),
+            ..usual
+        }
+    }
+
+    pub(crate) fn repair_arguments(&self) -> String {
+        let word = |place: &Location| shell_word(&place.to_string());
+        let state = self.state.as_ref().map(|state| format!(" --state {}", word(state))).unwrap_or_default();
+        format!("bundle {}{state}", word(&self.folder))
     }
 }
 

@@ -80,6 +80,10 @@ where
         self.current.as_ref().map_or(0, |(state, _)| state.counter)
     }
 
+    pub fn stopped(&self, what_happened: String) -> Error {
+        Error::stopped(what_happened, &self.repair)
+    }
+
     fn etag(&self) -> Option<&str> {
         self.current.as_ref().map(|(_, etag)| etag.as_str())
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Handling;
-use crate::{Filter, Location};
+use crate::{Filter, Location, error::shell_word};
 
 /// A topic, and how objects are announced to it.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Target {
         format!("{}.dead-letters", self.topic)
     }
 
-    pub(super) fn group(&self) -> String {
+    pub(crate) fn group(&self) -> String {
         format!("millrace.fan.{}", self.topic)
     }
 
@@ -52,10 +52,11 @@ impl Target {
     }
 
     /// What follows `millrace repair` for this topic.
-    pub(super) fn repair(&self) -> String {
+    pub(crate) fn repair(&self) -> String {
         let usual = self.pointers == Target::new(&self.topic).pointers;
         let pointers = if usual { String::new() } else { format!(" --pointers {}", self.pointers) };
-        format!("fan --topic {}{pointers}", self.topic)
+        let state = self.state.as_ref().map(|state| format!(" --state {}", shell_word(&state.to_string())));
+        format!("fan --topic {}{pointers}{}", self.topic, state.unwrap_or_default())
     }
 }
 

@@ -95,7 +95,8 @@ async fn open<'a>(context: &'a Context, options: &'a Options) -> Result<Run<'a>>
     Ok(Run::new(context, options, Topics::ensure(context, target).await?, CursorTopic::new()))
 }
 
-async fn find_faults(run: &Run<'_>) -> Result<Vec<Fault>> {
+/// Those that are not of one lane.
+pub(super) async fn shared_faults(run: &Run<'_>) -> Result<Vec<Fault>> {
     let mut faults = run.setting_faults().await?;
     if run.cursor_topic.recorded_state(run.context, &run.topics).await?.is_some()
         && let Some(folder) = run.folder(None).await?
@@ -103,6 +104,11 @@ async fn find_faults(run: &Run<'_>) -> Result<Vec<Fault>> {
     {
         faults.push(Fault::ClaimsGone { folder: folder.location });
     }
+    Ok(faults)
+}
+
+async fn find_faults(run: &Run<'_>) -> Result<Vec<Fault>> {
+    let mut faults = shared_faults(run).await?;
     // These hide whatever else a lane would meet, and have to be mended first.
     if !faults.is_empty() {
         return Ok(faults);

@@ -81,6 +81,14 @@ impl fmt::Display for Fault {
     }
 }
 
+pub fn other_destination(job: &Job, theirs: &str) -> Error {
+    Error::usage(format!(
+        "{} is being rolled with {theirs}. Give --redirect to carry on at the new place from the same \
+         offsets, or --name to make a second archive",
+        job.topic
+    ))
+}
+
 pub async fn describe(context: &Context, name: &str) -> Result<Topic> {
     let topic = context.log()?.describe(&[name]).await?.pop().flatten();
     topic

@@ -30,7 +30,8 @@ pub use options::{Format, Layout, Options, Recipe, Start, Topics, Worker};
 pub use repair::{Remedy, diagnose, repair};
 pub use state::Job;
 pub use status::{Status, status};
-use table::Table;
+pub(crate) use status::{has_run, obstacle};
+pub(crate) use table::Table;
 pub use table::{Catalog, Partition};
 
 use crate::{Context, ErrorKind, Result};
@@ -85,7 +86,12 @@ struct Run<'a> {
 impl Run<'_> {
     /// A topic that fails does not hold the others up.
     async fn round(&mut self, interval: Option<Duration>) -> Result<()> {
-        let mut topics = self.topics().await?;
+        let mut topics = self.options.topics.names(self.context).await?;
+        if let (Topics::Pattern(pattern), true) =
+            (&self.options.topics, topics.is_empty() && !self.options.follow)
+        {
+            tracing::warn!("no topic matches {pattern}");
+        }
         self.archives.retain(|topic, _| topics.contains(topic));
         // So that one topic's backlog cannot use up every run's time.
         let first = self.context.host.random() % topics.len().max(1) as u64;
@@ -118,20 +124,24 @@ impl Run<'_> {
         self.archives.insert(topic.into(), archive);
         outcome
     }
+}
 
-    async fn topics(&self) -> Result<Vec<String>> {
-        let pattern = match &self.options.topics {
-            Topics::List(names) => return Ok(names.clone()),
-            Topics::Pattern(pattern) => pattern,
-        };
-        let is_internal =
-            |name: &str| name.starts_with("__") || OWN_TOPICS.iter().any(|own| name.ends_with(own));
-        let mut names = self.context.log()?.topic_names().await?;
-        names.retain(|name| pattern.is_match(name) && !is_internal(name));
-        names.sort();
-        if names.is_empty() && !self.options.follow {
-            tracing::warn!("no topic matches {pattern}");
+impl Topics {
+    pub fn holds(&self, name: &str) -> bool {
+        let is_internal = name.starts_with("__") || OWN_TOPICS.iter().any(|own| name.ends_with(own));
+        match self {
+            Topics::List(names) => names.iter().any(|listed| listed == name),
+            Topics::Pattern(pattern) => pattern.is_match(name) && !is_internal,
         }
+    }
+
+    pub(crate) async fn names(&self, context: &Context) -> Result<Vec<String>> {
+        if let Topics::List(names) = self {
+            return Ok(names.clone());
+        }
+        let mut names = context.log()?.topic_names().await?;
+        names.retain(|name| self.holds(name));
+        names.sort();
         Ok(names)
     }
 }

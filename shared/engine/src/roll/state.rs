@@ -6,7 +6,7 @@ use millrace_template::Template;
 use serde::{Deserialize, Serialize};
 
 use super::{Layout, shelf::Shelf};
-use crate::{Context, Location, Result, commit::Journal};
+use crate::{Context, Location, Result, commit::Journal, error::shell_word};
 
 /// Keeps a commit short. The rest follow in the next ones.
 const MAX_MARKERS: usize = 1000;
@@ -31,14 +31,18 @@ impl Job {
         state.join(&format!("roll/{topic}/"))
     }
 
-    pub(super) fn group(&self) -> String {
-        format!("millrace.roll.{}", self.name)
+    pub(crate) fn group(&self) -> String {
+        Job::group_of(&self.name)
+    }
+
+    pub(super) fn group_of(name: &str) -> String {
+        format!("millrace.roll.{name}")
     }
 
     /// What follows `millrace repair`.
-    pub(super) fn repair(&self) -> String {
+    pub(crate) fn repair(&self) -> String {
         let name = if self.name == self.topic { String::new() } else { format!(" --name {}", self.name) };
-        format!("roll --topic {}{name} --state {}", self.topic, self.state)
+        format!("roll --topic {}{name} --state {}", self.topic, shell_word(&self.state.to_string()))
     }
 
     pub(super) async fn open<'a>(&self, context: &'a Context) -> Result<State<'a>> {

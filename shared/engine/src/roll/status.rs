@@ -2,9 +2,10 @@
 
 use futures::TryStreamExt;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
+    Options,
     faults::{self, Fault},
     state::{Job, Progress},
 };
@@ -17,7 +18,7 @@ use crate::{
 const MAX_FOLDERS_LISTED: usize = 100;
 
 /// One archive of a topic.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub name: String,
     pub to: Option<String>,
@@ -35,6 +36,8 @@ pub struct Status {
     pub unpublished_objects: usize,
     /// Why the job is stopped, and the command that goes on from there.
     pub stopped: Option<String>,
+    /// What follows `millrace repair`.
+    pub repair: String,
 }
 
 /// Every archive of the topic that has its state in this folder. It changes nothing.
@@ -56,6 +59,30 @@ pub async fn status(context: &Context, folder: &Location, topic: &str) -> Result
         });
     }
     Ok(archives)
+}
+
+/// Whether the consumer group of the archive with this name shows a run.
+pub async fn has_run(context: &Context, topic: &Topic, name: &str) -> bool {
+    let offsets = async {
+        context.log()?.group_offsets(&Job::group_of(name), &topic.name, &topic.all_partitions()).await
+    };
+    offsets.await.is_ok_and(|offsets| offsets.iter().any(Option::is_some))
+}
+
+/// Why a run with these options would be refused, if it would. It changes nothing.
+pub async fn obstacle(context: &Context, job: &Job, options: &Options) -> Result<Option<String>> {
+    let (topic, mut state) = (faults::describe(context, &job.topic).await?, job.open(context).await?);
+    let Some(progress) = state.progress() else {
+        return Ok(faults::missing_state(context, job, &topic, &mut state)
+            .await?
+            .map(|fault| fault.stop(job).message));
+    };
+    let ours = options.check()?.layout.destination();
+    let theirs = progress.layout.as_ref().map(|layout| layout.destination());
+    if let Some(theirs) = theirs.filter(|theirs| *theirs != ours && !options.redirect) {
+        return Ok(Some(faults::other_destination(job, &theirs).message));
+    }
+    Ok(against_log(context, &topic, progress).await?.1.map(|fault| fault.stop(job).message))
 }
 
 async fn against_log(context: &Context, topic: &Topic, progress: &Progress) -> Result<(u64, Option<Fault>)> {
@@ -83,6 +110,7 @@ fn summarize(job: &Job, progress: &Progress) -> Status {
     incomplete.sort_by_key(|(_, end)| **end);
     Status {
         name: job.name.clone(),
+        repair: job.repair(),
         to: progress.layout.as_ref().map(|layout| layout.to.clone()),
         last_roll: progress.partitions.iter().map(|position| position.rolled).min().flatten().and_then(time),
         complete_until: last.as_ref().and_then(|(end, _)| time(*end)),

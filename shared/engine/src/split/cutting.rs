@@ -9,12 +9,12 @@ use super::{
     pieces::{self, Ending, Piece},
     source::{Input, Origin},
     state::{Progress, Settings, Work},
+    stops,
 };
 use crate::{
     Context, Error, Location, Result, SetAside,
     commit::{Decision, Journal, Pending},
     fan::{Announcer, Notice, Unreadable},
-    store::list_all,
 };
 
 const PIECES_PER_COMMIT: usize = 200;
@@ -44,11 +44,11 @@ impl<'a, 'b> Cutting<'a, 'b> {
         cut: &Cut,
         input: &'a Input,
         state: &Location,
+        repair: String,
         announcer: Option<&'a mut Announcer<'b>>,
     ) -> Result<Self> {
         let settings = Settings::new(cut, announcer.as_ref().map(|announcer| announcer.topic()));
-        let journal =
-            Journal::open(context, state.join(&format!("split/{}.json", input.id)), "split".into()).await?;
+        let journal = stops::open_journal(context, input, state, repair).await?;
         Ok(Cutting { context, input, settings, journal, announcer: announcer.map(Mutex::new) })
     }
 
@@ -87,24 +87,16 @@ impl<'a, 'b> Cutting<'a, 'b> {
 
     async fn record_settings(&mut self, remedy: Option<Remedy>) -> Result<()> {
         let mut fresh = Progress::new(self.input, self.settings.clone());
-        if self.journal.progress().is_none() {
-            let piece = pin!(list_all(self.context, &fresh.names.of_source, false)).try_next().await?;
-            // A run beside this one may have begun and committed since.
-            self.journal.reload().await?;
-            if let Some(piece) =
-                piece.filter(|_| self.journal.progress().is_none()).map(|piece| piece.location)
-            {
-                let state = self.journal.location();
-                let what =
-                    format!("{} was split before, into {piece} and so on, but {state} is gone", self.input);
-                match remedy {
-                    None => return Err(Error::stopped(what, "split")),
-                    Some(_) if !piece.starts_with(&fresh.names.of_settings) => {
-                        return Err(Error::usage(format!("{what}, and it had other settings: give those")));
-                    }
-                    Some(Remedy::Redo) => fresh.keep_existing = true,
-                    Some(Remedy::Accept) => fresh.finished = true,
+        if let Some((what, piece)) =
+            stops::missing_state(self.context, &mut self.journal, self.input, &fresh).await?
+        {
+            match remedy {
+                None => return Err(self.journal.stopped(what)),
+                Some(_) if !piece.starts_with(&fresh.names.of_settings) => {
+                    return Err(Error::usage(format!("{what}, and it had other settings: give those")));
                 }
+                Some(Remedy::Redo) => fresh.keep_existing = true,
+                Some(Remedy::Accept) => fresh.finished = true,
             }
         }
         // Until a piece is committed a mistake can be mended, but not the topic: it has the claim.

@@ -4,6 +4,7 @@ mod cutting;
 mod pieces;
 mod source;
 mod state;
+mod stops;
 
 use std::path::PathBuf;
 
@@ -18,6 +19,7 @@ use cutting::Cutting;
 pub use cutting::Remedy;
 use source::{Input, Origin};
 pub(crate) use state::series_of;
+pub use stops::{Fault, Stop, diagnose};
 
 #[derive(Clone, Debug)]
 pub enum Source {
@@ -130,7 +132,7 @@ impl<'a> Splitter<'a> {
         match (&self.options.cut, &mut self.announcer) {
             (Some(_), Some(announcer)) if announcer.state().holds_state(at) => {}
             (Some(cut), _) => {
-                let below = &at.key[source.key.rfind('/').map_or(0, |slash| slash + 1)..];
+                let below = source::name_below(source, at);
                 if let Some(input) = Input::object(self.context, object, below).await? {
                     self.cut(cut, input).await?;
                 }
@@ -155,7 +157,9 @@ impl<'a> Splitter<'a> {
         };
         let shared = self.announcer.as_ref().map(|announcer| announcer.state().clone());
         let state = shared.or(self.options.state.clone()).unwrap_or_else(|| Location::default_state(bucket));
-        let cutting = Cutting::open(self.context, cut, &input, &state, self.announcer.as_mut()).await?;
+        let repair = stops::repair_arguments(self.options, cut, &input, &state);
+        let cutting =
+            Cutting::open(self.context, cut, &input, &state, repair, self.announcer.as_mut()).await?;
         if cutting.run(self.remedy).await? { Ok(()) } else { Err(self.stopped_early(&input)) }
     }
 

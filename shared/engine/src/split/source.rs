@@ -14,7 +14,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Context, Error, Filter, Result, SetAside,
+    Context, Error, Filter, Location, Result, SetAside,
     fan::{Notice, Unreadable},
     store::{Download, Pin, ReadError},
     stored,
@@ -144,6 +144,11 @@ impl Chunks<'_> {
         context.finish_work(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64));
         Ok(chunk)
     }
+}
+
+/// The path that an object's pieces keep.
+pub fn name_below<'a>(source: &Location, object: &'a Location) -> &'a str {
+    &object.key[source.key.rfind('/').map_or(0, |slash| slash + 1)..]
 }
 
 /// The files of a local source in name order, each with its name below the source.

@@ -1,6 +1,7 @@
 //! Administrative requests. All of them block.
 
 mod offsets;
+mod permissions;
 mod topics;
 
 use std::{
@@ -12,6 +13,7 @@ use millrace_engine::{ErrorKind, Result};
 use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
 
 pub use offsets::{group_offsets, offsets, set_group_offsets};
+pub use permissions::denied;
 pub use topics::{config, create_topic, describe, grow_topic, metadata, set_retention, topic_names};
 
 use crate::{

@@ -159,11 +159,7 @@ impl<'a> Archive<'a> {
 
     fn check_destination(&self) -> Result<()> {
         let Some(theirs) = self.other_destination() else { return Ok(()) };
-        Err(Error::usage(format!(
-            "{} is being rolled with {theirs}. Give --redirect to carry on at the new place from the same \
-             offsets, or --name to make a second archive",
-            self.job.topic
-        )))
+        Err(faults::other_destination(&self.job, &theirs))
     }
 
     async fn adopt_destination(&mut self) -> Result<()> {
