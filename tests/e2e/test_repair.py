@@ -200,14 +200,16 @@ class TestFan:
         stop(*job).choose(f"--from {choice}")
         assert delivered() == values
 
-    def test_cursors_lost_with_their_group(self, stop, job, delivered, kafka, topic):
+    def test_cursors_lost_with_their_group(self, stop, job, delivered, bucket, kafka, topic):
         kafka.delete(f"{topic}.cursors")
         for deletion in kafka.admin.delete_consumer_groups([f"millrace.fan.{topic}"]).values():
             deletion.result()
         stopped = stop(*job)
         assert "claim from before" in stopped.explanation
         stopped.choose("--from latest")
-        assert delivered() == b"ab"
+        bucket.delete("in/b.log")
+        bucket.put("in/c.log", "c")
+        assert delivered() == b"ac"
 
     def test_a_log_that_ends_before_the_cursor(self, stop, job, delivered, kafka, topic):
         cursor = kafka.read(f"{topic}.cursors")[-1]
@@ -223,7 +225,7 @@ class TestFan:
         bucket.put("in/a2.log", json.dumps(envelope) + "\n")
         stopped = stop(*job)
         [skip] = stopped.choices
-        stopped.choose(skip)
+        stopped.choose(skip, status=3)
         millrace(*job)
         assert kafka.values(topic) == [b"a", b"b"]
         [letter] = kafka.read(f"{topic}.dead-letters")

@@ -54,7 +54,7 @@ def test_it_shows_each_configured_job_and_changes_nothing(millrace, config, buck
 
 def test_it_shows_the_windows_that_are_complete(millrace, bucket, kafka, topic):
     kafka.create(topic)
-    roll = ["roll", "--topic", topic, "--to", bucket.url("%H%M%S/"), "--grace", "0s"]
+    roll = ["roll", "--topic", topic, "--to", bucket.url("%Y%m%d%H%M%S/"), "--grace", "0s"]
     status = ["status", "--topic", topic]
     page = eventually(
         lambda: millrace(*roll)

@@ -2,7 +2,11 @@
 
 use clap::{Arg, ArgAction, ArgMatches};
 
-use crate::{Command, Given, Setting, commands, setting::Shape};
+use crate::{
+    Command, Given, Setting,
+    commands::{self, operate},
+    setting::Shape,
+};
 
 const KAFKA_PROPERTY: &str = "kafka-property";
 
@@ -37,7 +41,20 @@ fn subcommand(command: &Command) -> clap::Command {
     clap::Command::new(command.name)
         .about(command.about)
         .after_help(format!("Examples:\n  {}", command.examples.join("\n  ")))
-        .args(command.own_settings().map(|setting| argument(setting, command.name)))
+        .args(
+            command
+                .own_settings()
+                .map(|setting| argument(setting, command.name).help_heading(heading(command, setting))),
+        )
+}
+
+fn heading(command: &Command, setting: &Setting) -> Option<&'static str> {
+    let is_in = |group: &[Setting]| group.iter().any(|its| its.name == setting.name);
+    match command.name == operate::REPAIR.name {
+        true if is_in(operate::CHOICES) => Some("Choices"),
+        true if !is_in(operate::NAMING) => Some("For split, as the stop's message gives them"),
+        _ => None,
+    }
 }
 
 fn argument(setting: &Setting, command: &str) -> Arg {

@@ -3,9 +3,12 @@
 pub mod commands;
 pub mod common;
 
+mod file;
 mod flags;
 mod setting;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 pub use flags::{command_line, given_flags};
 pub use setting::{Command, Setting};

@@ -49,21 +49,22 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// This process's variables that are millrace's. An empty one counts as unset.
+    /// This process's variables that are millrace's.
     pub fn environment() -> Environment {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
-        std::env::vars_os()
-            .filter_map(text)
-            .filter(|(name, value)| name.starts_with("MILLRACE_") && !value.is_empty())
-            .collect()
+        std::env::vars_os().filter_map(text).filter(|(name, _)| name.starts_with("MILLRACE_")).collect()
     }
 
-    pub fn new(command: &'static Command, given: Given, environment: Environment) -> Result<Settings> {
+    /// An empty variable counts as unset.
+    pub fn new(command: &'static Command, given: Given, mut environment: Environment) -> Result<Settings> {
+        // A shell leaves it there when it reads variables from a file with CRLF.
+        environment.values_mut().for_each(|value| value.truncate(value.trim_end_matches('\r').len()));
+        environment.retain(|_, value| !value.is_empty());
         let mut settings = Settings { command, given, environment, file: toml::Table::new() };
         if let Some(path) = settings.get::<String>(&common::CONFIG)? {
-            settings.file = read_file(&path)?;
+            settings.file = crate::file::read(&path)?;
         }
         Ok(settings)
     }
@@ -140,7 +141,9 @@ impl Settings {
             Some(one) => vec![toml_text(one)],
             None => return setting.default.map(|default| (vec![default.to_owned()], setting.flag())),
         };
-        Some((values, format!("{} in the settings file", setting.name)))
+        let place =
+            if setting.is_common() { String::new() } else { format!(" under [{}]", self.command.name) };
+        Some((values, format!("{}{place} in the settings file", setting.name)))
     }
 
     fn section(&self, name: &str) -> Option<&toml::Table> {
@@ -261,32 +264,4 @@ fn flatten(path: &str, table: &toml::Table, properties: &mut Vec<(String, String
             None => properties.push((format!("{path}{name}"), toml_text(value))),
         }
     }
-}
-
-fn read_file(path: &str) -> Result<toml::Table> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| Error::usage(format!("cannot read {path}: {error}")))?;
-    let file: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-        // The error's own text quotes the line, which may hold a password.
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        Error::usage(format!("{path}, line {}: {}", before.matches('\n').count() + 1, error.message()))
-    })?;
-    for (name, value) in file.iter().filter(|(name, _)| *name != "kafka") {
-        let Some((command, section)) = commands::find(name).zip(value.as_table()) else {
-            if common::ALL.iter().any(|setting| setting.name == name) {
-                continue;
-            }
-            return Err(Error::usage(format!(
-                "{path}: {name:?} is neither a common setting nor a command's section"
-            )));
-        };
-        let own =
-            |key: &str| command.own_settings().any(|setting| setting.name == key && !setting.is_common());
-        if let Some(key) = section.keys().find(|key| !own(key)) {
-            let common = common::ALL.iter().any(|setting| setting.name == key);
-            let advice = if common { "it goes above the first section" } else { "see its --help" };
-            return Err(Error::usage(format!("{path}: [{name}] has no setting {key:?}: {advice}")));
-        }
-    }
-    Ok(file)
 }

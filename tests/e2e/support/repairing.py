@@ -18,21 +18,23 @@ class Stop:
         self._folder = folder
         self.message = millrace(*job, status=1, env=env).stderr
         [command] = set(re.findall(r"see `(millrace repair [^`]*)`", self.message))
-        self.explanation = self._paste(command).stdout
-        offered = re.findall(r"^  (millrace repair .*)$", self.explanation, re.MULTILINE)
+        page = self._paste(command).expect(0).stdout
+        self.explanation = " ".join(page.split())
+        offered = re.findall(r"^  (millrace repair .*)$", page, re.MULTILINE)
         self._offers = {line[line.rindex(" --") + 1 :]: line for line in offered}
         self.choices = list(self._offers)
         # Explaining has mended nothing.
         millrace(*job, status=1, env=env)
 
-    def choose(self, choice, time=""):
-        assert "Repaired" in self._paste(self._offers[choice].replace("TIME", time)).stdout
+    def choose(self, choice, time="", status=0):
+        result = self._paste(self._offers[choice].replace("TIME", time))
+        assert "Repaired" in result.expect(status).stdout
 
     def _paste(self, command):
         done = subprocess.run(
             ["bash", "-c", command], env=self._env, cwd=self._folder, capture_output=True
         )
-        return Result(done.returncode, done.stdout, done.stderr.decode()).expect(0)
+        return Result(done.returncode, done.stdout, done.stderr.decode())
 
 
 def lose_uploads(millrace, minio, bucket, *job):

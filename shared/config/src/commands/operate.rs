@@ -196,6 +196,12 @@ fn repair(settings: &Settings) -> Result<Repair> {
 }
 
 fn choice(settings: &Settings) -> Result<Option<Choice>> {
+    if let Some(kept) = CHOICES.iter().find(|choice| settings.without_flags().is_set(choice)) {
+        return Err(Error::usage(format!(
+            "{} is named each time, not kept in a variable or the file",
+            kept.flag()
+        )));
+    }
     let skip = |text: &str| {
         let parsed =
             text.split_once(':').and_then(|(lane, offset)| lane.parse().ok().zip(offset.parse().ok()));
