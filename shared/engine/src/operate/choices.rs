@@ -91,7 +91,12 @@ pub fn of_fan(fault: &fan::Fault) -> Vec<Offer> {
                 "Trust the earlier claims, and go on where the lane stands. If the cursor topic was lost, the \
                  objects of the pointers from there on are REPEATED.",
             ),
-            (LATEST, &format!("{PASS_OVER} Nothing is repeated; objects not yet delivered are MISSING, and a backfill may need --replay to bring them.")),
+            (
+                LATEST,
+                &format!(
+                    "{PASS_OVER} Nothing is repeated; objects not yet delivered are MISSING, and a backfill may need --replay to bring them."
+                ),
+            ),
         ]),
         PointersTruncated { .. } => offers(&[(
             LATEST,
@@ -105,7 +110,12 @@ pub fn of_fan(fault: &fan::Fault) -> Vec<Offer> {
                  delivered, can be REPEATED.",
             ),
             (EARLIEST, "Start the lane over. Nothing is missing; all that it has delivered is REPEATED."),
-            (LATEST, &format!("{PASS_OVER} Nothing is repeated; objects not yet delivered are MISSING, and a backfill may need --replay to bring them.")),
+            (
+                LATEST,
+                &format!(
+                    "{PASS_OVER} Nothing is repeated; objects not yet delivered are MISSING, and a backfill may need --replay to bring them."
+                ),
+            ),
         ]),
         Blocked { lane, offset, .. } => offers(&[(
             Choice::Skip { lane, offset },
