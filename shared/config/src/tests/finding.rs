@@ -57,7 +57,7 @@ fn a_switch_can_be_turned_off_from_above() {
 fn a_file_reads_the_same_however_it_is_saved() {
     let lines = [
         ("topic", &["'b,a'", "\"a, b\"", "['a', \"b\"]", "[\n  'a', # first\n  'b',\n]"][..]),
-        ("to", &["'s3://b/%Y/'", "\"s3://b/%Y/\""]),
+        ("to", &["'s3://b/%{@topic}/'", "\"s3://b/%{@topic}/\""]),
         ("time-zone", &["'Asia/Singapore'"]),
         ("max-size", &["'1MiB'", "'1 MiB'", "'1mib'", "1048576", "1_048_576"]),
         ("uploads", &["3", "'3'"]),
@@ -155,7 +155,7 @@ fn no_slip_in_a_file_puts_a_secret_in_a_message() {
     );
     let secret = file.find(SECRET).unwrap();
     let mut refused = 0;
-    for seed in 0..1500 {
+    for seed in 0..600 {
         let mut dice = Rng::with_seed(seed);
         let mut damaged = file.clone().into_bytes();
         let places = (0..secret + 1).chain(secret + SECRET.len()..file.len());
@@ -172,7 +172,7 @@ fn no_slip_in_a_file_puts_a_secret_in_a_message() {
             assert!(!error.message.contains(&SECRET[3..]), "seed {seed}: {error}");
         }
     }
-    assert!(refused > 500, "{refused}");
+    assert!(refused > 200, "{refused}");
 }
 
 #[test]

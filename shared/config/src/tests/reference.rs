@@ -109,3 +109,23 @@ fn each_example_is_taken() {
         }
     }
 }
+
+#[test]
+fn the_runbook_has_an_entry_for_each_alarm() {
+    let read =
+        |path| std::fs::read_to_string(format!("{}/../../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let (template, runbook) = (read("infra/template.yaml"), read("docs/runbook.md"));
+    let entries: Vec<_> = runbook
+        .lines()
+        .filter_map(|line| line.strip_prefix("### "))
+        .flat_map(|names| names.split(", "))
+        .collect();
+    let alarms: Vec<_> = template
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("AlarmName: !Sub ${AWS::StackName}-"))
+        .collect();
+    assert_eq!(alarms.len(), template.matches("Type: AWS::CloudWatch::Alarm").count());
+    for alarm in alarms {
+        assert!(entries.contains(&alarm), "docs/runbook.md lacks {alarm}");
+    }
+}
