@@ -3,10 +3,11 @@ STACK := $(PYTHON) -m infra.local
 RUN := $(STACK) run
 
 .PHONY: help demo test lint e2e sim mutants env watch bench up down release prerequisites
+.PHONY: dist sam-build check-lambda check-startup check-install
 .NOTPARALLEL:
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 demo: release up ## Take sample files into Kafka and back out
 	@$(RUN) --release python -m infra.local.demo $(ARGS)
@@ -43,6 +44,21 @@ watch: prerequisites ## Run the functions under cargo lambda watch
 
 bench: release up ## Run the benchmarks
 	@$(RUN) --release python -m tests.bench $(ARGS)
+
+dist: release ## Pack the command and its manual into dist/
+	@infra/dist.sh
+
+sam-build: prerequisites ## Build the functions for arm64, as sam build does
+	@$(STACK) sam-build
+
+check-lambda: sam-build up ## Check what those link, and run them under qemu-user
+	@$(RUN) pytest tests/e2e/shipped/test_lambda_build.py
+
+check-startup: release ## Time each function from its start to its first request
+	@$(PYTHON) -m infra.local.startup
+
+check-install: dist up ## Run the archive, and what cargo install makes of the last commit
+	@$(RUN) pytest tests/e2e/shipped/test_install.py $(ARGS)
 
 up: ## Start MinIO and Kafka
 	@$(STACK) up

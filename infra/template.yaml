@@ -380,7 +380,8 @@ Resources:
           - {Effect: Allow, Action: sts:GetCallerIdentity, Resource: "*"}
           - !If
             - IsMsk
-            - {Effect: Allow, Action: kafka:GetBootstrapBrokers, Resource: !Ref MskCluster}
+            # AWS lists no resource type for this action.
+            - {Effect: Allow, Action: kafka:GetBootstrapBrokers, Resource: "*"}
             - !Ref AWS::NoValue
           - !If
             - UsesIam
@@ -388,7 +389,9 @@ Resources:
             - !Ref AWS::NoValue
           - !If
             - HasSecret
-            - {Effect: Allow, Action: secretsmanager:GetSecretValue, Resource: !Ref Secret}
+            - Effect: Allow
+              Action: [secretsmanager:GetSecretValue, secretsmanager:DescribeSecret]
+              Resource: !Ref Secret
             - !Ref AWS::NoValue
           - !If
             - HasCaSecret
@@ -599,7 +602,7 @@ Resources:
               Statement:
                 # For the mapping.
                 - Effect: Allow
-                  Action: [kafka:DescribeCluster, kafka:DescribeClusterV2, kafka:ListScramSecrets]
+                  Action: [kafka:DescribeClusterV2, kafka:ListScramSecrets]
                   Resource: !Ref MskCluster
                 - Effect: Allow
                   Action: kafka-cluster:DescribeClusterDynamicConfiguration

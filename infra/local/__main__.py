@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from . import StackError, cargo, cargo_lambda, environment, ports, pypi, sam, say, stack
+from . import StackError, arm64, cargo, cargo_lambda, environment, ports, pypi, sam, say, stack
 
 
 def print_exports() -> None:
@@ -27,6 +27,11 @@ def watch(arguments: Sequence[str]) -> NoReturn:
     invoke = f"{shlex.quote(command[0])} lambda invoke -a {ports.HOST} -p {port}"
     say(f"To invoke a function:\n  {invoke} millrace-fan --data-ascii '{{}}'")
     become([*command, *arguments], [pypi.environment("cargo-lambda")], keep_settings=True)
+
+
+def sam_build() -> NoReturn:
+    os.environ["PATH"] = os.pathsep.join(arm64.search_path())
+    become([str(sam.program()), "build"], [pypi.environment("cargo-lambda")])
 
 
 def become(command: Sequence[str], path: Sequence[Path], keep_settings: bool = False) -> NoReturn:
@@ -53,6 +58,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--tools", default="dev", choices=pypi.groups(), help="a dependency group")
     run.add_argument("--release", action="store_true", help="put the release binaries on PATH")
     run.add_argument("command", nargs=argparse.REMAINDER)
+    add("sam-build", help="sam build, with the tools that it needs")
     add("lock", help="pin the dependency groups of pyproject.toml")
     return top
 
@@ -69,6 +75,8 @@ def main() -> None:
         print_exports()
     elif given.action == "watch":
         watch(given.arguments)
+    elif given.action == "sam-build":
+        sam_build()
     elif given.action == "lock":
         pypi.relock()
     elif not given.command:

@@ -3,6 +3,7 @@
 import json
 import queue
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -102,6 +103,11 @@ class _Sandbox(ThreadingHTTPServer):
             stderr=self._log,
         )
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def handle_error(self, *_: object) -> None:
+        """A process that is killed resets its connection, which is no news."""
+        if not isinstance(sys.exception(), ConnectionError):
+            raise
 
     def outcome(self, deadline: float) -> tuple[Any, bool]:
         while (left := deadline - time.monotonic()) > 0:
