@@ -17,7 +17,7 @@ from typing import TypedDict
 ROOT = Path(__file__).resolve().parents[2]
 SCRATCH = ROOT / "target/mutants"
 ENGINE = "shared/engine/src"
-HISTORIES = "5000"
+HISTORIES = 2000
 SWITCH = """
 fn removed(rule: usize) -> bool {
     static RULE: std::sync::LazyLock<Option<usize>> =
@@ -34,7 +34,7 @@ class Rule(TypedDict):
 
 
 def edited_sources(rules: list[Rule]) -> dict[str, str]:
-    sources = {"lib.rs": (ROOT / ENGINE / "lib.rs").read_text() + SWITCH}
+    sources = {"lib.rs": "#![allow(unused)]\n" + (ROOT / ENGINE / "lib.rs").read_text() + SWITCH}
     for number, rule in enumerate(rules):
         for name, old, new in rule["edits"]:
             text = sources.get(name) or (ROOT / ENGINE / name).read_text()
@@ -63,14 +63,24 @@ def build(rules: list[Rule]) -> str:
     return str(next(filter(None, programs)))
 
 
+def first_failure(program: str, test: str, **settings: int) -> tuple[int, str] | None:
+    variables = os.environ | {name: str(value) for name, value in settings.items()}
+    run = subprocess.run([program, "--exact", test], env=variables, capture_output=True, text=True)
+    failure = re.search(r"panicked at .*\n(.*)(?s:.*)\nseed (\d+) failed", run.stdout)
+    return failure and (int(failure[2]), failure[1])
+
+
 def catch(program: str, number: int, test: str) -> str | None:
     """How the test failed without the rule, if it did."""
-    settings = {"SIM_HISTORIES": HISTORIES, "RUST_BACKTRACE": "0", "REMOVED_RULE": str(number)}
-    run = subprocess.run(
-        [program, "--exact", test], env=os.environ | settings, capture_output=True, text=True
+    failure = first_failure(
+        program, test, REMOVED_RULE=number, SIM_SEED=0, SIM_HISTORIES=HISTORIES, RUST_BACKTRACE=0
     )
-    failure = re.search(r"panicked at .*\n(.*)(?s:.*)\n(seed \d+) failed", run.stdout)
-    return failure and f"{failure[2]}: {failure[1][:70]}"
+    if failure is None:
+        return None
+    seed, message = failure
+    if first_failure(program, test, SIM_SEED=seed, SIM_HISTORIES=1):
+        sys.exit(f"seed {seed} of {test} fails with every rule in place")
+    return f"seed {seed}: {message[:70]}"
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 //! What can go wrong at a request, and how often it does.
 
+use std::cell::RefCell;
+
 use crate::Dice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,6 +106,8 @@ pub(crate) struct Weather {
     kinds: Vec<Fault>,
     one_in: u64,
     decisive_one_in: u64,
+    /// A fault that meets every request for one target until some time, so that retries run out.
+    outage: RefCell<Option<(String, Fault, i64)>>,
 }
 
 impl Weather {
@@ -111,11 +115,32 @@ impl Weather {
         let mut kinds = Fault::ALL.to_vec();
         dice.shuffle(&mut kinds);
         kinds.truncate(dice.pick(&[1, 2, 3, 5, Fault::ALL.len()]));
-        Weather { kinds, one_in: dice.pick(&[15, 40, 100, 1000]), decisive_one_in: dice.pick(&[3, 6, 15]) }
+        Weather {
+            kinds,
+            one_in: dice.pick(&[15, 40, 100, 1000]),
+            decisive_one_in: dice.pick(&[3, 6, 15]),
+            outage: RefCell::default(),
+        }
     }
 
-    pub fn strike(&self, dice: &Dice, op: Op) -> Option<Fault> {
+    pub fn strike(&self, dice: &Dice, Request { op, target, .. }: Request<'_>, now: i64) -> Option<Fault> {
+        if let Some((struck, fault, until)) = &*self.outage.borrow()
+            && struck == target
+            && now < *until
+        {
+            return Some(*fault);
+        }
         let one_in = if op.is_decisive() { self.decisive_one_in } else { self.one_in };
-        dice.one_in(one_in).then(|| dice.pick(&self.kinds))
+        let fault = dice.one_in(one_in).then(|| dice.pick(&self.kinds))?;
+        if matches!(fault, Fault::Unavailable | Fault::Denied | Fault::Conflict | Fault::Late)
+            && dice.one_in(3)
+        {
+            self.outage.replace(Some((
+                target.to_owned(),
+                fault,
+                now + dice.span(500, 20_000).as_millis() as i64,
+            )));
+        }
+        Some(fault)
     }
 }

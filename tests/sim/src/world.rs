@@ -165,7 +165,7 @@ impl World {
         let injected = self.injector.borrow_mut().as_mut().and_then(|choose| choose(request));
         let planned = match self.plan.get() {
             Plan::Calm => return injected,
-            Plan::Random => self.weather.strike(&self.dice, request.op),
+            Plan::Random => self.weather.strike(&self.dice, request, self.now()),
             Plan::Strike(at, fault) => (at == number).then_some(fault),
         };
         let fault = injected.or(planned);

@@ -1,10 +1,16 @@
 //! One partition's log.
 
-use std::{collections::BTreeSet, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use millrace_engine::log::Mark;
 
 use super::Message;
+
+/// Only a job that goes round in circles gets this far.
+const MAX_OFFSET: i64 = 20_000;
 
 #[derive(PartialEq)]
 enum Status {
@@ -20,24 +26,31 @@ enum Status {
 pub struct Partition {
     /// In offset order. The gaps are transaction markers.
     records: Vec<(Message, Status)>,
+    /// Where each open transaction begins.
+    open: BTreeMap<String, i64>,
     start: i64,
     end: i64,
 }
 
 impl Partition {
     pub fn write(&mut self, mut message: Message, transaction: Option<&str>) -> i64 {
+        assert!(self.end < MAX_OFFSET, "the history does not end");
         message.offset = self.end;
+        if let Some(id) = transaction {
+            self.open.entry(id.to_owned()).or_insert(self.end);
+        }
         self.records.push((message, transaction.map_or(Status::Committed, |id| Status::Open(id.to_owned()))));
         self.end += 1;
         self.end - 1
     }
 
     pub fn has_open(&self, transaction: &str) -> bool {
-        self.records.iter().any(|(_, status)| matches!(status, Status::Open(id) if id == transaction))
+        self.open.contains_key(transaction)
     }
 
     pub fn write_marker(&mut self, transaction: &str, commit: bool) {
-        for (_, status) in &mut self.records {
+        let first = self.open.remove(transaction).unwrap_or(self.end);
+        for (_, status) in self.records.iter_mut().rev().take_while(|(message, _)| message.offset >= first) {
             if matches!(status, Status::Open(id) if id == transaction) {
                 *status = if commit { Status::Committed } else { Status::Aborted };
             }
@@ -46,16 +59,16 @@ impl Partition {
     }
 
     pub fn offset(&self, mark: Mark) -> i64 {
-        let first = |wanted: &dyn Fn(&Message, &Status) -> bool| {
-            let mut kept = self.records.iter().filter(|(message, _)| message.offset >= self.start);
-            kept.find(|(message, status)| wanted(message, status)).map_or(self.end, |(found, _)| found.offset)
-        };
+        let stable = self.open.values().copied().min().unwrap_or(self.end).max(self.start);
         match mark {
             Mark::Start => self.start,
             Mark::End => self.end,
-            Mark::Stable => first(&|_, status| matches!(status, Status::Open(_))),
+            Mark::Stable => stable,
             Mark::Time(time) => {
-                first(&|it, status| it.timestamp >= time || matches!(status, Status::Open(_)))
+                let mut kept =
+                    self.records.iter().map(|(message, _)| message).filter(|it| it.offset >= self.start);
+                kept.find(|message| message.timestamp >= time)
+                    .map_or(stable, |found| found.offset.min(stable))
             }
         }
     }
