@@ -74,7 +74,11 @@ impl S3 {
     fn complete(&self, at: &Location, id: &str, etags: &[String], remembers: bool) -> Result<bool> {
         let mut state = self.state.borrow_mut();
         let Some(upload) = state.uploads.get(id).filter(|upload| upload.location == *at) else {
-            return Ok(self.flavor.get() == Flavor::Aws && remembers && state.completed.contains(id));
+            // For a while that it does not state, S3 answers a second request like the first.
+            if !remembers {
+                state.completed.remove(id);
+            }
+            return Ok(self.flavor.get() == Flavor::Aws && state.completed.contains(id));
         };
         let mut body = Vec::new();
         for (number, etag) in (1..).zip(etags) {
