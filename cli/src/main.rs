@@ -1,5 +1,6 @@
 //! The `millrace` command: arguments in, engine call, report out.
 
+mod advice;
 mod output;
 mod pages;
 mod progress;
@@ -19,18 +20,26 @@ fn main() -> ExitCode {
     let command = commands::find(name).expect("the command line is made from the commands");
     millrace_host::init_logging(LogStyle::Text);
 
+    let typed = advice::Flags::typed(flags);
+
     let settings =
         Settings::new(command, millrace_config::given_flags(command, flags), Settings::environment());
     let (settings, json) = match settings.and_then(|settings| Ok((settings.switch(&common::JSON)?, settings)))
     {
         Ok((json, settings)) => (settings, json),
         Err(error) => {
-            return conclude(name, &Report::default(), Some(error), flags.contains_id(common::JSON.name));
+            return conclude(
+                name,
+                &Report::default(),
+                Some(error),
+                flags.contains_id(common::JSON.name),
+                &typed,
+            );
         }
     };
     let mut report = Report::default();
     let outcome = millrace_host::block_on(run(&settings, json, &mut report));
-    conclude(name, &report, outcome.err(), json)
+    conclude(name, &report, outcome.err(), json, &typed)
 }
 
 async fn run(settings: &Settings, json: bool, report: &mut Report) -> Result<()> {
@@ -94,8 +103,15 @@ fn print_completions(settings: &Settings) -> Result<()> {
         .map_err(|error| Error::failed(format!("cannot print the script: {error}")))
 }
 
-fn conclude(command: &str, report: &Report, error: Option<Error>, json: bool) -> ExitCode {
-    output::print(command, report, error.as_ref(), json);
+fn conclude(
+    command: &str,
+    report: &Report,
+    error: Option<Error>,
+    json: bool,
+    typed: &advice::Flags,
+) -> ExitCode {
+    let error = error.map(|error| Error::new(error.kind, typed.add_to(&error.message)));
+    output::print(command, report, error.as_ref(), json, typed);
     ExitCode::from(match error {
         Some(error) if error.kind == ErrorKind::Usage => 2,
         Some(_) => 1,

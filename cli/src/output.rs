@@ -6,10 +6,12 @@ use indicatif::{DecimalBytes, HumanCount};
 use millrace_engine::{Error, Report};
 use serde_json::{Value, json};
 
+use crate::advice::Flags;
+
 const SET_ASIDE_SHOWN: usize = 10;
 
 /// A closed pipe is ignored here: the work is done, and the exit status tells how.
-pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: bool) {
+pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: bool, typed: &Flags) {
     let mut text = String::new();
     // What these print is their result, and a report would spoil it.
     let as_json = as_json && !matches!(command, "tail" | "completions");
@@ -19,7 +21,7 @@ pub fn print(command: &str, report: &Report, error: Option<&Error>, as_json: boo
             report["error"] = json!({"kind": error.kind.name(), "message": error.message});
         }
         text = format!("{report}\n");
-    } else if let Some(page) = crate::pages::render(command, report) {
+    } else if let Some(page) = crate::pages::render(command, report, typed) {
         text = page;
     } else if matches!(command, "listen" | "exec") {
         // Standard output may be the logger's.

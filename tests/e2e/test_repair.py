@@ -66,7 +66,7 @@ class TestRoll:
     def test_records_that_retention_took(self, millrace, stop, job, bucket, kafka, topic):
         kafka.produce(topic, ["x", "y"])
         expire(kafka, topic, 2)
-        stopped = stop(*job)
+        stopped = stop(*job, "--brokers", kafka.brokers, env={"MILLRACE_BROKERS": None})
         assert "offsets 1 to 1 of partition 0" in stopped.explanation
         stopped.choose("--from earliest")
         millrace(*job)

@@ -7,18 +7,18 @@ mod status;
 use millrace_engine::Report;
 use serde::de::DeserializeOwned;
 
-use crate::output::printable;
+use crate::{advice::Flags, output::printable};
 
 /// None for the commands that have no page of their own.
-pub fn render(command: &str, report: &Report) -> Option<String> {
+pub fn render(command: &str, report: &Report, typed: &Flags) -> Option<String> {
     let mut page = Page::default();
     match command {
         "status" => detail(report, "status").iter().for_each(|overview| status::write(&mut page, overview)),
         "doctor" => doctor::write(&mut page, &detail::<Vec<_>>(report, "checks").unwrap_or_default()),
-        "repair" => repair::write(&mut page, report),
+        "repair" => repair::write(&mut page, report, &typed.0),
         _ => return None,
     }
-    Some(page.0)
+    Some(typed.add_to(&page.0))
 }
 
 fn detail<T: DeserializeOwned>(report: &Report, name: &str) -> Option<T> {

@@ -6,7 +6,7 @@ use super::{Page, detail};
 
 const PROBLEMS_SHOWN: usize = 10;
 
-pub fn write(page: &mut Page, report: &Report) {
+pub fn write(page: &mut Page, report: &Report, flags: &str) {
     for job in detail::<Vec<String>>(report, "not_stopped").unwrap_or_default() {
         page.line(0, format!("{job} is not stopped: there is nothing to repair."));
     }
@@ -18,7 +18,7 @@ pub fn write(page: &mut Page, report: &Report) {
         page.line(0, "It stays so until you run a command from here:");
         for offer in &stop.choices {
             page.gap();
-            page.line(2, format!("{} {}", stop.command, offer.choice));
+            page.line(2, format!("{}{flags} {}", stop.command, offer.choice));
             page.prose(6, &offer.effect);
         }
     }

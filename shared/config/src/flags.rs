@@ -17,7 +17,12 @@ pub fn command_line() -> clap::Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .after_help(
-            "Exit status: 0 done; 1 failed, and safe to run again; 2 wrong usage or settings; \
+            "Examples:\n  \
+             millrace fan s3://landing/orders/ --topic orders                 # S3 to Kafka\n  \
+             millrace roll --topic orders --to 's3://lake/orders/%Y-%m-%d/'   # Kafka to S3\n  \
+             millrace status --topic orders\n\n\
+             Set MILLRACE_BROKERS, and the usual AWS variables or profile.\n\n\
+             Exit status: 0 done; 1 failed, and safe to run again; 2 wrong usage or settings; \
              3 done, but something was set aside.",
         )
         .args(

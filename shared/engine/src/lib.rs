@@ -22,7 +22,7 @@ mod report;
 mod stored;
 
 pub use context::{Context, Deadline, Host};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, shell_word};
 pub use filter::Filter;
 pub use job::Job;
 pub use location::Location;

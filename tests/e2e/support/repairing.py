@@ -4,7 +4,7 @@ import json
 import re
 import subprocess
 
-from .command import Result
+from .command import Result, merged
 from .gate import Gate
 
 PUBLISHING = r"POST \S*uploadId="
@@ -14,7 +14,8 @@ class Stop:
     """Runs a job that must stop, and then the `millrace repair` command that it prints."""
 
     def __init__(self, millrace, folder, *job, env=None):
-        self._env = millrace.env | {"PATH": f"{millrace.binary.parent}:{millrace.env['PATH']}"}
+        path = f"{millrace.binary.parent}:{millrace.env['PATH']}"
+        self._env = merged(millrace.env | {"PATH": path}, env)
         self._folder = folder
         self.message = millrace(*job, status=1, env=env).stderr
         [command] = set(re.findall(r"see `(millrace repair [^`]*)`", self.message))

@@ -7,11 +7,16 @@ use crate::{Command, Setting, Settings, common};
 
 const SOURCE: Setting = Setting::source("An s3:// object or prefix to announce first");
 pub const TOPIC: Setting = Setting::value("topic", "NAME", "The topic that gets the records");
-pub const POINTERS: Setting = Setting::value("pointers", "TOPIC", "Another name for <topic>.pointers");
+pub const POINTERS: Setting =
+    Setting::value("pointers", "TOPIC", "Another name for <topic>.pointers, where objects are announced");
 pub const PARTITIONS: Setting =
     Setting::value("partitions", "N", "Partitions for the topic, if it is missing").default("6");
-const LANES: Setting =
-    Setting::value("lanes", "N", "Partitions for the pointer topic, if it is missing").default("4");
+const LANES: Setting = Setting::value(
+    "lanes",
+    "N",
+    "Objects delivered side by side: partitions for the pointer topic, if it is missing",
+)
+.default("4");
 pub const SPREAD: Setting =
     Setting::switch("spread", "Use every lane, where the order of objects would keep them in one");
 const REPLAY: Setting =

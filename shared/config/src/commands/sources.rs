@@ -11,7 +11,7 @@ const TOPIC: Setting =
     Setting::value("topic", "NAME", "The topic that gets the lines. With none they are printed");
 const PARTITIONS: Setting = super::fan::PARTITIONS;
 const MAX_BYTES: Setting =
-    Setting::value("max-bytes", "SIZE", "How much of each record is printed").default("16");
+    Setting::value("max-bytes", "SIZE", "How much of a record the printed hex dump shows").default("16");
 
 const BIND: Setting =
     Setting::value("bind", "ADDRESS", "Where to listen. Whoever reaches it can write").default("127.0.0.1");
@@ -36,7 +36,7 @@ pub static LISTEN: Command = Command {
     name: "listen",
     about: "Take lines over TCP, and answer OK once Kafka has each",
     examples: &[
-        "millrace listen                 # print what `telnet localhost 44444` sends",
+        "millrace listen    # print what `telnet localhost 44444` sends",
         "millrace listen --topic logs --port 5140 --max-line-length 8192",
     ],
     settings: &[&[TOPIC, BIND, PORT, MAX_LINE_LENGTH, MAX_CONNECTIONS, NO_ACK, PARTITIONS, MAX_BYTES]],
