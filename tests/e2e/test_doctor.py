@@ -158,7 +158,7 @@ def store_that_ignores(header, endpoint):
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay  # noqa: N815
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -189,7 +189,10 @@ def test_what_the_brokers_deny_is_named(millrace, bucket, tmp_path):
             AclBinding(*resource, "User:*", "*", operation, AclPermissionType.ALLOW)
             for resource, operation in [
                 ((ResourceType.TOPIC, "t", ResourcePatternType.LITERAL), AclOperation.READ),
-                ((ResourceType.TRANSACTIONAL_ID, "m", ResourcePatternType.PREFIXED), AclOperation.DESCRIBE),
+                (
+                    (ResourceType.TRANSACTIONAL_ID, "m", ResourcePatternType.PREFIXED),
+                    AclOperation.DESCRIBE,
+                ),
             ]
         ]
         kafka = Kafka(cluster.brokers())

@@ -64,7 +64,7 @@ def test_a_csv_file_becomes_a_table_partitioned_by_day(millrace, bucket, kafka, 
     (tmp_path / "rows.csv").write_text("".join(f"{id},{message}\n" for id, message in rows))
     millrace("exec", "--topic", topic, "--", "cat", "rows.csv")
     millrace("roll", "--topic", topic, "--to", bucket.url("test/day=%Y%m%d/"))
-    for key in bucket.keys():
+    for key in bucket.keys("test/"):
         (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / key).write_bytes(bucket.get(key))
     query = """SELECT id, message, day FROM read_csv(?, hive_partitioning = true, header = false,

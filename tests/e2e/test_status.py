@@ -42,6 +42,7 @@ def test_it_shows_each_configured_job_and_changes_nothing(millrace, config, buck
         "fan: up to 1 pointer waiting",
         "dead letters  1: ",
         "roll: up to 2 records waiting",
+        f"complete      {bucket.url('out/2020-01-01/')}",
         f"no _SUCCESS   {bucket.url('out/2999-01-01/')}",
         "bundle: 1 file waiting, 5 B",
     ]:
@@ -57,8 +58,10 @@ def test_it_shows_the_windows_that_are_complete(millrace, bucket, kafka, topic):
     roll = ["roll", "--topic", topic, "--to", bucket.url("%Y%m%d%H%M%S/"), "--grace", "0s"]
     status = ["status", "--topic", topic]
     page = eventually(
-        lambda: millrace(*roll)
-        and re.search(r"until \S+, with (\S+)", millrace(*status, "--to", bucket.url()).stdout)
+        lambda: (
+            millrace(*roll)
+            and re.search(r"complete +(s3:\S+)", millrace(*status, "--to", bucket.url()).stdout)
+        )
     )
     assert page[1].removeprefix(bucket.url()) + "_SUCCESS" in bucket.keys(hidden=True)
     assert "give its --to or --state" in millrace(*status).stdout

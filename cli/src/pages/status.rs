@@ -78,18 +78,19 @@ fn write_archive(page: &mut Page, topic: &str, archive: &roll::Status, ago: &imp
     archive.to.iter().for_each(|to| field(page, "to", to));
     let last = archive.last_roll.map(|time| format!("{} ({time:.0})", ago(time.as_millisecond())));
     field(page, "last roll", last.unwrap_or("none has reached the end yet".into()));
-    if let Some(until) = archive.complete_until {
-        let folder =
-            archive.last_complete.as_ref().map(|folder| format!(", with {folder}")).unwrap_or_default();
-        field(page, "complete", format!("until {until:.0}{folder}"));
-    }
-    for (index, folder) in archive.incomplete.iter().take(FOLDERS_SHOWN).enumerate() {
-        field(page, if index == 0 { "no _SUCCESS" } else { "" }, folder);
-    }
-    if archive.incomplete.len() > FOLDERS_SHOWN {
-        field(page, "", "and newer ones: --json lists more");
-    }
+    archive.complete_until.iter().for_each(|until| field(page, "complete to", format!("{until:.0}")));
+    write_folders(page, "complete", &archive.complete, "older");
+    write_folders(page, "no _SUCCESS", &archive.incomplete, "newer");
     write_unpublished(page, archive.unpublished_objects, &archive.repair);
+}
+
+fn write_folders(page: &mut Page, name: &str, folders: &[String], others: &str) {
+    for (index, folder) in folders.iter().take(FOLDERS_SHOWN).enumerate() {
+        field(page, if index == 0 { name } else { "" }, folder);
+    }
+    if folders.len() > FOLDERS_SHOWN {
+        field(page, "", format!("and {others} ones"));
+    }
 }
 
 fn write_bundle(page: &mut Page, bundle: &bundle::Status, ago: &impl Fn(i64) -> String) {

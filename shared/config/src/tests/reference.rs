@@ -29,6 +29,7 @@ topic = "orders"
 - `-X key=value`, `MILLRACE_KAFKA_<KEY>` with `_` for `.`, and `[kafka]` set librdkafka's properties. Those that
   the guarantees rest on are refused.
 - S3 is set up the standard AWS way. Another store needs only `AWS_ENDPOINT_URL`.
+- repair takes its choice only as a flag, or in an event: one that is kept in a variable or the file is refused.
 - `MILLRACE_LOG` is `error`, `warn`, `info` or `debug`.
 
 ## Common

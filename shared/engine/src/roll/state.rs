@@ -1,6 +1,9 @@
 //! What roll keeps in its state object, and the rules for `_SUCCESS` that follow from it.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use millrace_template::Template;
 use serde::{Deserialize, Serialize};
@@ -10,6 +13,7 @@ use crate::{Context, Location, Result, commit::Journal, error::shell_word};
 
 /// Keeps a commit short. The rest follow in the next ones.
 const MAX_MARKERS: usize = 1000;
+const MARKED_KEPT: usize = 7;
 
 pub type State<'a> = Journal<'a, Progress, Work>;
 
@@ -67,6 +71,9 @@ pub struct Progress {
     pub shelves: Vec<Shelf>,
     /// Each window that ended between the first run and this time has a marker, records or not.
     pub marked_until: i64,
+    /// The newest folders that have got a marker, each after its window's end. Only `status` reads it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub marked: BTreeSet<(i64, String)>,
     /// The largest in any object's id.
     pub stamp: u64,
 }
@@ -137,6 +144,7 @@ impl Progress {
             unmarked: BTreeMap::new(),
             shelves: Vec::new(),
             marked_until: context.now(),
+            marked: BTreeSet::new(),
             stamp: 0,
         }
     }
@@ -170,14 +178,21 @@ impl Progress {
             .unmarked
             .extract_if(.., |_, end| *end <= until)
             .take(MAX_MARKERS)
-            .map(|(folder, _)| folder)
+            .map(|(folder, end)| (end, folder))
             .collect();
         let ended = template.windows_after(self.marked_until).take_while(|window| window.end <= until);
         for window in ended.take(MAX_MARKERS) {
             let folder = template.time_folder(window, topic);
-            folders.extend(folder.map(|folder| Location::new(template.bucket(), folder).to_string()));
+            folders.extend(
+                folder.map(|folder| (window.end, Location::new(template.bucket(), folder).to_string())),
+            );
             self.marked_until = window.end;
         }
+        self.marked.extend(folders.iter().cloned());
+        while self.marked.len() > MARKED_KEPT {
+            self.marked.pop_first();
+        }
+        let mut folders: Vec<_> = folders.into_iter().map(|(_, folder)| folder).collect();
         folders.sort();
         folders.dedup();
         folders.iter().filter_map(|folder| folder.parse().ok()).collect()

@@ -28,8 +28,8 @@ pub struct Status {
     pub last_roll: Option<Timestamp>,
     /// Each window that ended by then has its `_SUCCESS`, unless it is among `incomplete`.
     pub complete_until: Option<Timestamp>,
-    /// The newest folder that is complete, where it depends on no field.
-    pub last_complete: Option<Location>,
+    /// The newest of the folders that have their `_SUCCESS`, newest first.
+    pub complete: Vec<String>,
     /// The oldest of the folders that have records and no `_SUCCESS`.
     pub incomplete: Vec<String>,
     /// Committed, and not known to be visible. The next run publishes them.
@@ -98,14 +98,8 @@ fn summarize(job: &Job, progress: &Progress) -> Status {
     let template =
         progress.layout.as_ref().and_then(|layout| layout.check().ok()).map(|recipe| recipe.template);
     // Until a window ends after the first run, `marked_until` is the time of that run.
-    let last = template.as_ref().and_then(|template| {
-        let window =
-            template.window(progress.marked_until - 1).filter(|last| last.end == progress.marked_until)?;
-        Some((
-            window.end,
-            template.time_folder(window, &job.topic).map(|key| Location::new(template.bucket(), key)),
-        ))
-    });
+    let last = template.and_then(|template| template.window(progress.marked_until - 1));
+    let complete = progress.marked.iter().rev().filter(|(_, folder)| !progress.unmarked.contains_key(folder));
     let mut incomplete: Vec<_> = progress.unmarked.iter().collect();
     incomplete.sort_by_key(|(_, end)| **end);
     Status {
@@ -113,8 +107,8 @@ fn summarize(job: &Job, progress: &Progress) -> Status {
         repair: job.repair(),
         to: progress.layout.as_ref().map(|layout| layout.to.clone()),
         last_roll: progress.partitions.iter().map(|position| position.rolled).min().flatten().and_then(time),
-        complete_until: last.as_ref().and_then(|(end, _)| time(*end)),
-        last_complete: last.and_then(|(_, folder)| folder),
+        complete_until: last.filter(|last| last.end == progress.marked_until).and_then(|last| time(last.end)),
+        complete: complete.map(|(_, folder)| folder.clone()).collect(),
         incomplete: incomplete
             .into_iter()
             .take(MAX_FOLDERS_LISTED)

@@ -20,6 +20,7 @@ fn progress(first_run: i64, partitions: usize) -> Progress {
         unmarked: Default::default(),
         shelves: Vec::new(),
         marked_until: first_run,
+        marked: Default::default(),
         stamp: 0,
     }
 }
