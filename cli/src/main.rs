@@ -50,24 +50,35 @@ async fn run(settings: &Settings, json: bool, report: &mut Report) -> Result<()>
         "listen" => {
             let options = commands::sources::listen(settings)?;
             context = start().await?;
-            outcome = stoppable(&context, sources::listen(&context, &options, json)).await;
+            outcome = stoppable(
+                &context,
+                "lines that got no OK may be missing",
+                sources::listen(&context, &options, json),
+            )
+            .await;
         }
         "exec" => {
             let options = commands::sources::exec(settings)?;
             context = start().await?;
-            outcome = stoppable(&context, sources::exec(&context, &options, json)).await;
+            outcome = stoppable(
+                &context,
+                "the last lines of the command may be missing",
+                sources::exec(&context, &options, json),
+            )
+            .await;
         }
         "tail" => {
             let options = commands::sources::tail(settings)?;
             context = start().await?;
-            outcome = stoppable(&context, sources::tail(&context, &options, json)).await;
+            outcome =
+                stoppable(&context, "not all was printed", sources::tail(&context, &options, json)).await;
         }
         _ => {
             let job = settings.job()?;
             context = start().await?;
             outcome = tokio::select! {
                 biased;
-                outcome = stoppable(&context, job.run(&context)) => outcome,
+                outcome = stoppable(&context, "nothing is lost, and it is safe to run again", job.run(&context)) => outcome,
                 never = progress::show(&context) => match never {},
             };
         }
@@ -84,10 +95,14 @@ async fn run(settings: &Settings, json: bool, report: &mut Report) -> Result<()>
 }
 
 /// Runs `work`, and asks it to stop on a signal.
-async fn stoppable(context: &Context, work: impl Future<Output = Result<()>>) -> Result<()> {
+async fn stoppable(
+    context: &Context,
+    if_cut_short: &str,
+    work: impl Future<Output = Result<()>>,
+) -> Result<()> {
     tokio::select! {
         biased;
-        error = signals::relay(context) => Err(error),
+        error = signals::relay(context, if_cut_short) => Err(error),
         outcome = work => outcome,
     }
 }

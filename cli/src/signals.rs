@@ -4,7 +4,7 @@ use millrace_engine::{Context, Error};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The first signal asks the job to commit and stop. Returns at the second, which does not wait.
-pub async fn relay(context: &Context) -> Error {
+pub async fn relay(context: &Context, if_cut_short: &str) -> Error {
     let (Ok(mut interrupt), Ok(mut terminate)) =
         (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
     else {
@@ -17,5 +17,5 @@ pub async fn relay(context: &Context) -> Error {
         }
         context.stop();
     }
-    Error::failed("interrupted: nothing is lost, and it is safe to run again")
+    Error::failed(format!("interrupted: {if_cut_short}"))
 }
