@@ -10,7 +10,7 @@ use millrace_engine::log::Mark;
 use super::Message;
 
 /// Only a job that goes round in circles gets this far.
-const MAX_OFFSET: i64 = 20_000;
+const MAX_OFFSET: i64 = 5_000;
 
 #[derive(PartialEq)]
 enum Status {
