@@ -156,7 +156,7 @@ impl<'a> Pipeline<'a> {
     /// The lane from `first` to `goal`, or as far as it is stable. An empty item stands for
     /// markers and aborted records at the end of a read.
     fn items(&self, first: i64, goal: i64) -> impl stream::Stream<Item = Result<Item>> {
-        let Run { context, topics, .. } = self.lane.run;
+        let Run { context, topics, options, .. } = self.lane.run;
         let reads = stream::try_unfold(first, move |from| async move {
             let range = from..goal.min(from + POINTERS_PER_READ);
             let mut fetches = context.log()?.read(&topics.pointers.name, vec![(self.lane.number, range)]);
@@ -166,6 +166,10 @@ impl<'a> Pipeline<'a> {
             {
                 (next, weight) = (after, weight + batch.weight());
                 batches.push(batch);
+            }
+            // Pointers are read by the topic's name. One from its successor must claim nothing under its id.
+            if batches.iter().any(|batch| !batch.is_empty()) {
+                topics.confirm(context, &options.target).await?;
             }
             let last =
                 batches.iter().rev().find_map(|batch| batch.entries.last()).map(|entry| entry.number as i64);

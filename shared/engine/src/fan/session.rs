@@ -177,7 +177,9 @@ impl<'a> Session<'a> {
         let Run { context, options, topics, token, progressed, .. } = self.lane.run;
         let lane = self.lane.number;
         let place = self.reached.clone().expect("commits come between whole objects, or inside large ones");
-        futures::try_join!(self.producer().flush(), topics.confirm(context, &options.target))?;
+        // In this order: records go by the topic's name, so they may have landed in its successor.
+        self.producer().flush().await?;
+        topics.confirm(context, &options.target).await?;
 
         let earlier = self.committed.as_ref().filter(|cursor| cursor.pointers_id == topics.pointers.id);
         let moved = earlier.is_some_and(|cursor| cursor.place != place);
