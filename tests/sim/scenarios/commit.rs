@@ -4,9 +4,11 @@ use futures::stream;
 use millrace_engine::{
     Context, Location, Result,
     commit::{Decision, Journal, Pending, stage},
-    store::{Download, Pin},
+    store::{Download, ObjectInfo, Pin},
 };
 use millrace_sim::{World, assert_repeatable, campaign, sweep};
+
+use crate::records::is_stopped;
 
 const NUMBERS: u32 = 3;
 
@@ -48,7 +50,7 @@ async fn counting(world: World) {
 
 #[test]
 fn random_faults() {
-    campaign(500, counting);
+    campaign(1000, counting);
 }
 
 #[test]
@@ -74,6 +76,62 @@ fn downloads() {
         });
         if let Some(Ok(body)) = run.await.result {
             assert!(body == "the first content" || body == "THE SECOND CONTENT", "read {body:?}");
+        }
+    });
+}
+
+/// Like bundle, this job keeps no progress, so its state has the same content after every commit.
+async fn move_input(context: &Context) -> Result<()> {
+    let mut journal = Journal::<(), ObjectInfo>::open(context, at("state"), "move".into()).await?;
+    let delete = async |pending: &Pending<ObjectInfo>| match context
+        .store
+        .delete(std::slice::from_ref(&pending.work))
+        .await?
+        .pop()
+    {
+        Some((_, error)) => Err(error),
+        None => Ok(()),
+    };
+    journal.settle(delete).await?;
+    if let Some(input) = context.store.list(&at("in/"), true, None).await?.objects.pop() {
+        let content = stream::iter([Ok(input.location.key.clone().into())]);
+        let uploads = vec![stage(context, at(&format!("out/{}", context.token())), content).await?];
+        let _ = journal.decide((), Some(Pending { uploads, work: input })).await?;
+    }
+    journal.settle(delete).await
+}
+
+#[test]
+fn equal_states() {
+    campaign(200, async |world: World| {
+        world.s3.create_bucket("lake", false);
+        for number in 0..6 {
+            world.s3.write(&at(&format!("in/{number}")), "");
+            world.spawn("move", move_input);
+            world.sleep(world.dice.span(1, 20_000)).await;
+        }
+        world.settle().await;
+        let mut moved: Vec<_> = world.s3.objects(&at("out/")).into_iter().map(|(_, body)| body).collect();
+        moved.sort();
+        assert!(moved.is_sorted_by(|one, next| one < next), "repeated: {moved:?}");
+    });
+}
+
+/// A run that wakes to find its object published, cleared and consumed has no reason to stop.
+#[test]
+fn consumed_once_cleared() {
+    campaign(200, async |world: World| {
+        world.s3.create_bucket("lake", false);
+        let mut runs = Vec::new();
+        for _ in 0..4 {
+            runs.push(world.spawn("count", count));
+            world.sleep(world.dice.span(1, 20_000)).await;
+            if world.s3.read(&at("state")).is_some_and(|state| state.ends_with(br#""pending":null}"#)) {
+                world.s3.objects(&at("out/")).iter().for_each(|(object, _)| world.s3.remove(object));
+            }
+        }
+        for run in runs {
+            assert!(!is_stopped(&run.await), "a run has stopped");
         }
     });
 }

@@ -11,7 +11,7 @@ use millrace_engine::{
     fan::{self, Options, Target},
     log::{Mark, Retention},
 };
-use millrace_sim::{Setup, World, assert_repeatable, campaign, kafka::Message, sweep};
+use millrace_sim::{Fault, Setup, World, assert_repeatable, campaign, kafka::Message, sweep};
 use serde_json::{Value, json};
 
 use crate::records::{assert_none_lost, assert_none_repeated, finish, is_stopped};
@@ -306,4 +306,17 @@ fn one_place_for_claims() {
 #[test]
 fn repeatable() {
     assert_repeatable(overlapping_runs);
+}
+
+#[test]
+fn objects_denied() {
+    campaign(20, async |world: World| {
+        let fan = Fan::new(&world);
+        world.inject(|request| request.target.ends_with(".log").then_some(Fault::Denied));
+        fan.traffic(true, Fan::start_any).await;
+        world.calm();
+        world.settle().await;
+        assert!(fan.drain().await, "fan has stopped");
+        fan.check_all();
+    });
 }

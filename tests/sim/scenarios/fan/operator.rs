@@ -1,12 +1,14 @@
 //! An operator removes something that fan's guarantee rests on, while runs are under way. fan repeats
 //! nothing on its own, and after a repair it loses nothing.
 
+use std::time::Duration;
+
 use millrace_engine::{
     Context, Location,
     fan::{self, Remedy},
-    log::Mark,
+    log::{Mark, Retention},
 };
-use millrace_sim::{World, campaign};
+use millrace_sim::{Fault, Op, World, campaign};
 
 use super::{CURSORS, Fan, POINTERS, TOPIC};
 use crate::records::{assert_none_lost, assert_none_repeated, finish, is_stopped};
@@ -70,7 +72,12 @@ async fn meddled_with(world: World, loss: Loss) {
     world.calm();
     world.settle().await;
 
-    let (this, mut repairs) = (fan.clone(), 0);
+    recover(&fan, loss).await;
+}
+
+/// Repairs and backfills until fan goes on, and checks the result.
+async fn recover(fan: &Fan, loss: Loss) {
+    let (world, this, mut repairs) = (&fan.world, fan.clone(), 0);
     let backfill = async move |context: &Context| this.backfill(context).await;
     let options = fan.options.clone();
     let repair = async move |context: &Context| {
@@ -85,13 +92,13 @@ async fn meddled_with(world: World, loss: Loss) {
         }
         // A compacted topic refuses pointers, which have no key, so there a backfill fails without stopping.
         let must_repair = loss == Loss::PointersCompacted && repairs == 0;
-        if !must_repair && !is_stopped(&finish(&world, "backfill", backfill.clone()).await) {
+        if !must_repair && !is_stopped(&finish(world, "backfill", backfill.clone()).await) {
             break;
         }
         repairs += 1;
         assert!(repairs <= 8, "repairs do not get fan going");
         assert!(
-            finish(&world, "repair", repair.clone()).await.unwrap(),
+            finish(world, "repair", repair.clone()).await.unwrap(),
             "fan stops, and repair finds no fault"
         );
     }
@@ -99,6 +106,45 @@ async fn meddled_with(world: World, loss: Loss) {
         assert_none_repeated(&fan.landing.delivered());
     }
     assert_none_lost(&fan.landing.delivered(), fan.landing.all_records());
+}
+
+/// A fan with one object in one lane, and a run that meets `fault` at its first such request.
+fn held_up(world: &World, op: Op, topic: &'static str, fault: Fault) -> Fan {
+    world.calm();
+    let mut fan = Fan::new(world);
+    (fan.options.target.lanes, fan.options.takeover) = (1, Duration::from_millis(200));
+    fan.landing.arrive(true);
+    fan.intact.set(false);
+    let mut fault = Some(fault);
+    world.inject(move |request| fault.take_if(|_| request.op == op && request.target == topic));
+    fan.start("backfill", async |context, fan| fan.backfill(context).await);
+    fan
+}
+
+#[test]
+fn records_land_in_the_successor_of_their_topic() {
+    campaign(40, async |world: World| {
+        let fan = held_up(&world, Op::Produce, TOPIC, Fault::Slow);
+        world.sleep(Duration::from_secs(3)).await;
+        world.kafka.delete_topic(TOPIC);
+        world.kafka.create_topic(TOPIC, 3, Retention::ClusterDefault);
+        world.settle().await;
+        recover(&fan, Loss::TargetTopic).await;
+    });
+}
+
+#[test]
+fn pointers_come_from_the_successor_of_their_topic() {
+    campaign(20, async |world: World| {
+        let fan = held_up(&world, Op::Fetch, POINTERS, Fault::Frozen);
+        world.sleep(Duration::from_secs(3)).await;
+        fan.drain().await;
+        world.kafka.delete_topic(POINTERS);
+        world.kafka.create_topic(POINTERS, 1, Retention::Unlimited);
+        fan.announce(fan.landing.arrive(true));
+        world.settle().await;
+        recover(&fan, Loss::PointerTopic).await;
+    });
 }
 
 macro_rules! losses {
