@@ -3,6 +3,7 @@
 mod bundle;
 mod chain;
 mod commit;
+mod deposed_leader;
 mod fakes;
 mod fan;
 mod records;

@@ -32,6 +32,8 @@ pub struct Session<'a> {
     /// None once a commit has left it unfit for another transaction.
     producer: Option<Box<dyn Producer>>,
     committed: Option<Cursor>,
+    /// Whether `committed` is known to be the newest cursor since this producer started.
+    is_current: bool,
     /// How far the open transaction reaches. None inside an object that has to go whole.
     reached: Option<Place>,
     appended: bool,
@@ -62,7 +64,15 @@ impl<'a> Session<'a> {
         let (committed, reached) = (view.cursor.clone(), Some(view.place()));
         let uncommitted = Report::default();
         Ok((
-            Session { lane, producer: Some(producer), committed, reached, appended: false, uncommitted },
+            Session {
+                lane,
+                producer: Some(producer),
+                committed,
+                reached,
+                appended: false,
+                uncommitted,
+                is_current: false,
+            },
             view,
         ))
     }
@@ -200,6 +210,7 @@ impl<'a> Session<'a> {
         let mut record = cursor.to_batch();
         record.entries[0].partition = lane;
         self.produce(&topics.cursors.name, lane, &record).await?;
+        self.confirm_current().await?;
         if self.producer().commit().await? == Committed::AfterRetry {
             self.producer = None;
         }
@@ -211,6 +222,22 @@ impl<'a> Session<'a> {
             mirror_position(context, &options.target.group(), &topics.pointers.name, &[(lane, next)]).await;
         }
         Ok(())
+    }
+
+    /// A broker that has lost the partition, and does not know it yet, still answers reads with an old
+    /// cursor. One that shows the record which we have just written is not such a broker.
+    async fn confirm_current(&mut self) -> Result<()> {
+        if self.is_current {
+            return Ok(());
+        }
+        let (Run { context, topics, cursor_topic, .. }, lane) = (self.lane.run, self.lane.number);
+        self.producer().flush().await?;
+        let (cursor, settled) = cursor_topic.cursor(context, topics, lane).await?;
+        self.is_current = !settled && cursor == self.committed;
+        match self.is_current {
+            true => Ok(()),
+            false => Err(Error::fenced(format!("the cursor that was read for lane {lane} is out of date"))),
+        }
     }
 
     /// Replaces a producer that was dropped, which fences its late requests. The pipeline goes on
@@ -226,7 +253,7 @@ impl<'a> Session<'a> {
             return Err(taken());
         }
         let (producer, view) = fence(lane).await?;
-        self.producer = Some(producer);
+        (self.producer, self.is_current) = (Some(producer), false);
         if view.cursor == self.committed { Ok(()) } else { Err(taken()) }
     }
 }

@@ -83,7 +83,7 @@ impl Process {
             self.world.sleep(Duration::from_millis(100)).await;
         }
         let fetch = self.on_topic(Op::Fetch, topic, move |world, topic| {
-            let found = world.kafka.with_partition(topic, partition, |it| it.fetch(&range, most))?;
+            let found = world.kafka.as_read(topic, partition, |it| it.fetch(&range, most))?;
             let (messages, next, done) =
                 found.ok_or_else(|| Error::transient(format!("{topic} has no offset {}", range.start)))?;
             Ok(Fetch { partition, messages, next, done })

@@ -87,7 +87,12 @@ struct TopicState {
     partitions: Vec<Partition>,
     /// Metadata spreads a moment after the topic is created.
     shown_from: i64,
+    /// What readers see in place of `partitions`.
+    deposed: Option<Replica>,
 }
+
+/// A topic as one broker had it at some moment.
+pub struct Replica(Vec<Partition>);
 
 pub struct Kafka {
     clock: Rc<Cell<i64>>,
@@ -118,6 +123,7 @@ impl Kafka {
         self.topics.borrow_mut().entry(name.to_owned()).or_insert_with(|| {
             self.topics_created.update(|count| count + 1);
             TopicState {
+                deposed: None,
                 id: format!("topic-id-{}", self.topics_created.get()),
                 config: TopicConfig {
                     max_message_bytes: 1_048_588,
@@ -187,7 +193,22 @@ impl Kafka {
     }
 
     pub fn offset(&self, topic: &str, partition: i32, mark: Mark) -> Result<i64> {
-        self.with_partition(topic, partition, |partition| partition.offset(mark))
+        self.as_read(topic, partition, |partition| partition.offset(mark))
+    }
+
+    pub fn replica(&self, topic: &str) -> Replica {
+        Replica(self.with_topic(topic, |topic| topic.partitions.clone()).expect("the topic exists"))
+    }
+
+    /// Has a leader that was deposed without knowing it answer reads, or with None the true one again.
+    pub fn read_from(&self, topic: &str, deposed: Option<Replica>) {
+        _ = self.with_topic(topic, |topic| topic.deposed = deposed);
+    }
+
+    fn as_read<T>(&self, topic: &str, number: i32, look: impl Fn(&Partition) -> T) -> Result<T> {
+        let stale =
+            self.with_topic(topic, |topic| topic.deposed.as_ref()?.0.get(number as usize).map(&look))?;
+        stale.map_or_else(|| self.with_partition(topic, number, |partition| look(partition)), Ok)
     }
 
     /// As retention does: drops the records below `offset`.

@@ -12,7 +12,7 @@ use super::Message;
 /// Only a job that goes round in circles gets this far.
 const MAX_OFFSET: i64 = 5_000;
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Status {
     /// In the open transaction of this id.
     Open(String),
@@ -22,7 +22,7 @@ enum Status {
     Cleaned,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Partition {
     /// In offset order. The gaps are transaction markers.
     records: Vec<(Message, Status)>,
