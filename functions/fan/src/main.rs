@@ -26,7 +26,12 @@ async fn handle(invocation: &Invocation, event: Event) -> Result<()> {
         }
         Event::Notifications(batch) => {
             let objects = invocation.objects(&batch).await?.into_iter().flat_map(|(_, objects)| objects);
-            fan::deliver_notified(context, &options, &objects.collect::<Vec<_>>()).await
+            fan::deliver_notified(context, &options, &objects.collect::<Vec<_>>()).await?;
+            // There may be no Kafka mapping to wake the next run, so the sender has to.
+            match context.report().unfinished {
+                true => Err(Error::transient("the deadline came first: the next run goes on from there")),
+                false => Ok(()),
+            }
         }
         Event::Tick | Event::Command(..) => fan::run(context, &options).await,
     }

@@ -51,6 +51,7 @@ const CONSUMER: &[(&str, &str)] = &[
     ("enable.auto.offset.store", "false"),
     ("auto.commit.enable", "false"),
     ("enable.partition.eof", "true"),
+    ("check.crcs", "true"),
     ("queued.max.messages.kbytes", "4096"),
     ("queued.min.messages", "20000"),
     ("fetch.queue.backoff.ms", "5"),
@@ -98,7 +99,9 @@ impl Cluster {
     }
 
     pub(crate) fn consumer_config(&self) -> Result<NativeClientConfig> {
-        self.config(CONSUMER.iter().map(|&(name, value)| (name, value.to_owned())))
+        // That one is meant for producers. To a consumer it is only a floor under `fetch.max.bytes`.
+        let theirs = self.properties.iter().filter(|(name, _)| name != "message.max.bytes");
+        self.config(CONSUMER.iter().map(|&(name, value)| (name, value.to_owned())), theirs)
     }
 
     pub(crate) fn producer_config(
@@ -121,17 +124,21 @@ impl Cluster {
             Some(id) => ("transactional.id", id.to_owned()),
             None => ("message.timeout.ms", "30000".to_owned()),
         });
-        self.config(own.into_iter())
+        self.config(own.into_iter(), self.properties.iter())
     }
 
-    fn config(&self, own: impl Iterator<Item = (&'static str, String)>) -> Result<NativeClientConfig> {
+    fn config<'a>(
+        &self,
+        own: impl Iterator<Item = (&'static str, String)>,
+        theirs: impl Iterator<Item = &'a (String, String)>,
+    ) -> Result<NativeClientConfig> {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers);
         let common = COMMON.iter().map(|&(name, value)| (name, value.to_owned()));
         for (name, value) in common.chain(own) {
             config.set(name, value);
         }
-        for (name, value) in &self.properties {
+        for (name, value) in theirs {
             config.set(canonical(name), value);
         }
         config.create_native_config().map_err(|error| match error {

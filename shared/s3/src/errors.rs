@@ -65,6 +65,8 @@ impl Failure {
         let passing = [
             "RequestTimeout",
             "SlowDown",
+            "ThrottlingException",
+            "KMS.ThrottlingException",
             "InternalError",
             "OperationAborted",
             "BadDigest",
@@ -75,13 +77,17 @@ impl Failure {
             (ErrorKind::Failed, format!("Create the bucket {}, or check its name", at.bucket))
         } else if self.no_credentials || identity.contains(&&*self.code) {
             (ErrorKind::Failed, "Check the AWS credentials and AWS_REGION".to_owned())
+        } else if self.is("RequestTimeTooSkewed") {
+            // A run that was frozen after signing gets this too.
+            (ErrorKind::Transient, "Check this machine's clock, and run again".to_owned())
         } else if self.has_status(403) || self.is("AccessDenied") {
             (ErrorKind::Failed, format!("Allow {permission} on it, and the use of its KMS key if it has one"))
         } else if self.has_status(301) || self.is("AuthorizationHeaderMalformed") {
             (ErrorKind::Failed, "Set AWS_REGION to the bucket's region".to_owned())
         } else if self.status.is_none() && self.code.is_empty() {
             (ErrorKind::Transient, "Check the network and AWS_ENDPOINT_URL, and run again".to_owned())
-        } else if passing.contains(&&*self.code) || !matches!(self.status, Some(300..=428 | 501)) {
+        } else if passing.contains(&&*self.code) || !matches!(self.status, Some(300..=407 | 409..=428 | 501))
+        {
             (ErrorKind::Transient, "Run again".to_owned())
         } else {
             (ErrorKind::Failed, "The store refuses this request".to_owned())

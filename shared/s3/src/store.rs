@@ -81,6 +81,11 @@ impl S3Store {
         page: Option<&str>,
         after: Option<&str>,
     ) -> Result<Page> {
+        if prefix.bucket.ends_with("--x-s3") {
+            return Err(Error::usage(format!(
+                "cannot list {prefix}: a directory bucket lists in no order. Use a general purpose bucket"
+            )));
+        }
         let request = (self.client.list_objects_v2().bucket(&prefix.bucket).prefix(&prefix.key))
             .set_delimiter((!recursive).then(|| "/".to_owned()))
             .set_continuation_token(page.map(Into::into))
@@ -98,6 +103,9 @@ impl S3Store {
             info(location, object.size, object.e_tag, None, object.last_modified)
         });
         let next = listing.next_continuation_token.filter(|_| listing.is_truncated != Some(false));
+        if next.is_none() && listing.is_truncated == Some(true) {
+            return Err(Error::failed(format!("cannot list {prefix}: the store gave a part, and no way on")));
+        }
         Ok(Page { objects: objects.collect(), next })
     }
 }

@@ -1,0 +1,84 @@
+"""What S3, Kafka and Lambda are documented to do, and the local servers never do by themselves."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from infra.local.kafka import Cluster
+from support import events
+from support.fanning import numbered, text
+from support.kafka import Kafka
+from tests.chaos import wire
+from tests.chaos.proxy import Proxy, Trap, Traps
+
+
+def http(status, body):
+    return f"HTTP/1.1 {status} X\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+
+
+@pytest.fixture
+def answering(minio):
+    """Gives the variables of a store that answers the first requests of one kind with `reply`."""
+    with ExitStack() as stack:
+
+        def start(kind, reply, times=1):
+            traps = Traps()
+            for _ in range(times):
+                traps.set(Trap(lambda request: request.kind == kind, lambda _: reply))
+            proxy = stack.enter_context(Proxy(wire.S3(), minio.port, traps))
+            return {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}"}
+
+        yield start
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [(400, "KMS.ThrottlingException"), (403, "RequestTimeTooSkewed"), (408, "Timeout")],
+)
+def test_a_refusal_that_passes_is_tried_again(
+    answering, millrace, bucket, kafka, topic, status, code
+):
+    store = answering("claim PUT", http(status, f"<Error><Code>{code}</Code></Error>"))
+    millrace("split", bucket.put("a.log", "a\n"), "--topic", topic)
+    millrace("fan", "--topic", topic, env=store)
+    assert kafka.values(topic) == [b"a"]
+
+
+def test_part_of_a_listing_is_not_taken_for_all(answering, millrace, bucket, topic):
+    page = "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>"
+    store = answering("List", http(200, page), times=2)
+    assert (
+        "a part" in millrace("fan", bucket.url("in/"), "--topic", topic, env=store, status=1).stderr
+    )
+
+
+def test_a_directory_bucket_is_not_listed(millrace, bucket):
+    source = "s3://fast--use1-az4--x-s3/in/"
+    arguments = ("bundle", source, "--to", bucket.url("out/"), "--state", bucket.url("state/"))
+    assert "directory bucket" in millrace(*arguments, status=2).stderr
+
+
+def test_a_larger_message_size_can_be_set(millrace, bucket, kafka, topic):
+    millrace("fan", bucket.put("a.log", "a\n"), "--topic", topic, "-X", "message.max.bytes=8000000")
+    assert kafka.values(topic) == [b"a"]
+
+
+def test_a_batch_that_rots_on_the_broker_is_not_archived(millrace, bucket, tmp_path):
+    with Cluster(tmp_path) as cluster:
+        Kafka(cluster.brokers()).produce("rot", ["sound record"])
+        with next(tmp_path.glob("kafka-1/data/rot-0/*.log")).open("r+b") as segment:
+            segment.seek(segment.read().index(b"sound"))
+            segment.write(b"round")
+        arguments = ("roll", "--topic", "rot", "--to", bucket.url("out/"))
+        assert "CRC" in millrace(*arguments, "--brokers", cluster.brokers(), status=1).stderr
+    assert bucket.lines("out/") == []
+
+
+def test_a_notification_is_acknowledged_only_once_delivered(functions, bucket, kafka, new_topic):
+    topic, lines = new_topic(1), numbered(12_000, 4_000)
+    bucket.put("big.log", text(lines))
+    slow = {"MILLRACE_KAFKA_QUEUE_BUFFERING_MAX_MESSAGES": 40, "MILLRACE_FAN_TAKEOVER": "1s"}
+    function = functions.start("fan", {"MILLRACE_FAN_TOPIC": topic, **slow})
+    event = events.sqs(bucket.notification("big.log"))
+    assert any(not function.invoke(event, 4).failed for _ in range(50))
+    assert kafka.values(topic) == lines
