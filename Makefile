@@ -2,8 +2,8 @@ PYTHON ?= python3
 STACK := $(PYTHON) -m infra.local
 RUN := $(STACK) run
 
-.PHONY: help demo test lint e2e sim mutants env watch bench up down release prerequisites
 .PHONY: dist sam-build check-lambda check-startup check-install
+.PHONY: help demo test lint e2e sim mutants env watch bench chaos fuzz up down release prerequisites
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -16,6 +16,7 @@ test: lint up ## Run every check and test
 	cargo build --workspace --locked
 	$(RUN) cargo test --workspace --locked
 	$(RUN) pytest
+	$(RUN) python -m tests.chaos --short
 
 lint: prerequisites ## Check formatting, lints, types and the template
 	cargo fmt --all --check
@@ -59,6 +60,12 @@ check-startup: release ## Time each function from its start to its first request
 
 check-install: dist up ## Run the archive, and what cargo install makes of the last commit
 	@$(RUN) pytest tests/e2e/shipped/test_install.py $(ARGS)
+
+chaos: release ## Strike real servers with 1,000 faults and count the records; ARGS=--help
+	@$(RUN) python -m tests.chaos $(ARGS)
+
+fuzz: prerequisites ## Fuzz each parser for five minutes: ARGS='records join'
+	@tests/fuzz/run.sh $(ARGS)
 
 up: ## Start MinIO and Kafka
 	@$(STACK) up
