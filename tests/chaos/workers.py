@@ -74,8 +74,14 @@ class Worker:
         with self.log.open("ab", buffering=0) as log:
             while not self._retired.wait(random.uniform(0, self._pause)):
                 start = log.tell()
+                # In our group, a frozen run would bring SIGHUP on all once our shell had ended.
                 self._process = subprocess.Popen(
-                    self._command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                    self._command,
+                    env=self._env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    process_group=0,
                 )
                 status = self._process.wait()
                 self.statuses[status] += 1
