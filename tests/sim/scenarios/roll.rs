@@ -226,16 +226,10 @@ impl Roll {
         self.world.settle().await;
     }
 
-    /// Runs until the state and the group's copy of it exist.
+    /// A first run, which leaves the state and the group's copy of it.
     async fn establish(&self) {
-        let kafka = &self.world.kafka;
-        while (0..kafka.topic(TOPIC).unwrap().partitions)
-            .any(|at| kafka.group_offset(GROUP, TOPIC, at).is_none())
-        {
-            self.produce();
-            self.start();
-            self.world.settle().await;
-        }
+        self.produce();
+        self.world.spared(self.drain()).await.unwrap();
     }
 }
 

@@ -139,6 +139,14 @@ impl World {
         self.injector.take();
     }
 
+    /// Holds the faults off until `stretch` is done.
+    pub async fn spared<T>(&self, stretch: impl Future<Output = T>) -> T {
+        let plan = self.plan.replace(Plan::Calm);
+        let result = stretch.await;
+        self.plan.set(plan);
+        result
+    }
+
     /// Whether this history has random faults, and they have not ended.
     pub fn is_stormy(&self) -> bool {
         matches!(self.plan.get(), Plan::Random)

@@ -58,9 +58,13 @@ impl Loss {
 async fn meddled_with(world: World, loss: Loss) {
     let fan = Fan::new(&world);
     // A first run that is still under way would make the folder anew, and so hide that it was deleted.
-    while loss == Loss::Claims && world.kafka.committed(CURSORS).is_empty() {
-        fan.start("backfill", async |context, fan| fan.backfill(context).await);
-        world.settle().await;
+    if loss == Loss::Claims {
+        world
+            .spared(async {
+                fan.start("backfill", async |context, fan| fan.backfill(context).await);
+                world.settle().await;
+            })
+            .await;
     }
     fan.traffic(true, Fan::start_any).await;
     fan.intact.set(false);
