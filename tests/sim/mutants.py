@@ -1,6 +1,6 @@
 """Takes each rule in `rules.toml` out of the engine in turn, and checks that the simulation fails.
 
-The edits go into a scratch copy of the project, all at once, each behind a switch. So it is compiled
+The edits go into a scratch copy of the project, all at once, each behind a switch. So it is built
 once, and the shipped code has no switches. Arguments choose rules by a part of their text.
 """
 

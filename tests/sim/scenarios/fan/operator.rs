@@ -139,7 +139,7 @@ fn records_land_in_the_successor_of_their_topic() {
 
 #[test]
 fn pointers_come_from_the_successor_of_their_topic() {
-    campaign(20, async |world: World| {
+    campaign(200, async |world: World| {
         let fan = held_up(&world, Op::Fetch, POINTERS, Fault::Frozen);
         world.sleep(Duration::from_secs(3)).await;
         fan.drain().await;

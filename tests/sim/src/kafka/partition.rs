@@ -10,7 +10,7 @@ use millrace_engine::log::Mark;
 use super::Message;
 
 /// Only a job that goes round in circles gets this far.
-const MAX_OFFSET: i64 = 5_000;
+const MAX_TRANSACTIONS: i64 = 2_500;
 
 #[derive(Clone, PartialEq)]
 enum Status {
@@ -34,7 +34,6 @@ pub struct Partition {
 
 impl Partition {
     pub fn write(&mut self, mut message: Message, transaction: Option<&str>) -> i64 {
-        assert!(self.end < MAX_OFFSET, "the history does not end");
         message.offset = self.end;
         if let Some(id) = transaction {
             self.open.entry(id.to_owned()).or_insert(self.end);
@@ -49,6 +48,7 @@ impl Partition {
     }
 
     pub fn write_marker(&mut self, transaction: &str, commit: bool) {
+        assert!(self.end - (self.records.len() as i64) < MAX_TRANSACTIONS, "the history does not end");
         let first = self.open.remove(transaction).unwrap_or(self.end);
         for (_, status) in self.records.iter_mut().rev().take_while(|(message, _)| message.offset >= first) {
             if matches!(status, Status::Open(id) if id == transaction) {
