@@ -612,7 +612,7 @@ Resources:
                   Resource: !Split
                     - ","
                     - !Sub
-                      - ${In}/millrace.fan.${FanTopic},${In}/millrace.wake.${FanTopic}
+                      - ${In}/millrace.fan.${FanTopic},${In}/millrace.redrive.${FanTopic},${In}/millrace.wake.${FanTopic}
                       - In: !Join [":group/", !Split [":cluster/", !Ref MskCluster]]
                 - Effect: Allow
                   Action: [kafka-cluster:DescribeTransactionalId, kafka-cluster:AlterTransactionalId]

@@ -12,7 +12,7 @@ output() {
 }
 
 for job in split fan roll; do
-    aws lambda invoke --function-name "$stack-$job" --cli-binary-format raw-in-base64-out \
+    aws lambda invoke --function-name "$stack-$job" --cli-binary-format raw-in-base64-out --cli-read-timeout 0 \
         --payload '{"command":"doctor"}' "$work/doctor" >/dev/null
     grep -q '"healthy":true' "$work/doctor" || { echo "$job:" && cat "$work/doctor" && exit 1; }
 done

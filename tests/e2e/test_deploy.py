@@ -1,4 +1,4 @@
-"""The template: deployed to LocalStack, and its S3 statements enforced by MinIO."""
+"""The template: deployed to LocalStack, with its roles enforced by MinIO and Kafka."""
 
 import gzip
 import json
@@ -10,9 +10,12 @@ from botocore.exceptions import ClientError
 
 from infra.local import ROOT
 from support import aws, events, eventually, unique
+from support.acls import EnforcingBroker
 from support.deployment import Deployment, listed, template
+from support.kafka import Kafka
 from support.secured import serving
 
+JOBS = ("split", "fan", "roll", "bundle")
 KEY = "incoming/day=1/a b+c é.json"
 ORDERS = [b'{"id":%d}' % number for number in range(5)]
 MSK = "arn:aws:kafka:us-east-1:000000000000:cluster/demo/0a1b2c3d-4"
@@ -68,9 +71,8 @@ def test_a_file_goes_through_a_new_stack_and_back(localstack, functions, kafka, 
         Settings="fan.key=id;fan.partitions=2;bundle.no-manifest=true;bundle.max-files=2",
     )
     s3, name = stack.client("s3"), stack.outputs["FanReads"].split("/")[2]
-    jobs = ("split", "fan", "roll", "bundle")
-    env = {job: stack.env(job) | {"AWS_ENDPOINT_URL": stack.endpoint} for job in jobs}
-    for job in jobs:
+    env = {job: stack.env(job) | {"AWS_ENDPOINT_URL": stack.endpoint} for job in JOBS}
+    for job in JOBS:
         answer = get_ready(functions, job, env[job], stack.ready_properties(job))
         assert answer["Status"] == "SUCCESS", answer
     assert kafka.partitions(f"{topic}.pointers") and kafka.partitions(topic) == [0, 1]
@@ -111,7 +113,7 @@ def test_a_file_goes_through_a_new_stack_and_back(localstack, functions, kafka, 
 
 
 @pytest.fixture(scope="module")
-def existing(localstack, s3, kafka, tmp_path_factory):
+def existing(localstack, s3, tmp_path_factory):
     """A stack with every option, around a bucket that is on both LocalStack and MinIO."""
     bucket, topic = aws.Bucket(s3), unique()
     theirs = aws.client("s3", localstack.endpoint)
@@ -139,14 +141,19 @@ def existing(localstack, s3, kafka, tmp_path_factory):
     )
     yield SimpleNamespace(stack=stack, bucket=bucket, topic=topic)
     bucket.destroy()
-    kafka.delete(*(name for name in kafka.topics() if name.startswith(topic)))
 
 
 @pytest.fixture(scope="module")
-def roles(existing, minio, kafka, tmp_path_factory):
-    """Each function's variables, with a MinIO user that has just its role's S3 statements."""
+def enforcing(tmp_path_factory):
+    with EnforcingBroker(tmp_path_factory.mktemp("enforcing"), JOBS) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def roles(existing, minio, enforcing, tmp_path_factory):
+    """Each function's variables, with users of MinIO and Kafka that have just what its role has."""
     env, users = {}, []
-    for job in ("split", "fan", "roll", "bundle"):
+    for job in JOBS:
         statements = existing.stack.statements(job)
         on_s3 = [each for each in statements if listed(each["Action"])[0].startswith("s3:")]
         policy, user = tmp_path_factory.mktemp("policy") / "policy.json", unique(job)
@@ -158,8 +165,7 @@ def roles(existing, minio, kafka, tmp_path_factory):
         env[job] = existing.stack.env(job) | {
             "AWS_ACCESS_KEY_ID": user,
             "AWS_SECRET_ACCESS_KEY": user,
-            "MILLRACE_BROKERS": kafka.brokers,
-            "MILLRACE_AUTH": "none",
+            **enforcing.allow(job, statements),
             "MILLRACE_ROLL_TABLE": None,
         }
     yield env
@@ -181,12 +187,14 @@ def test_an_existing_bucket_is_heard_through_event_bridge(existing, functions, t
     assert notifications.keys() == {"EventBridgeConfiguration", "ResponseMetadata"}
 
 
-def test_each_job_runs_on_its_own_role(existing, roles, functions, kafka):
+def test_each_job_runs_on_its_own_role(existing, roles, functions, enforcing):
     bucket, topic = existing.bucket, existing.topic
-    kafka.create(f"{topic}-2")
+    Kafka(enforcing.address).create(f"{topic}-2")
 
     def run(job, event):
-        return reply(functions.invoke(job, event, roles[job]))
+        invocation = functions.invoke(job, event, roles[job])
+        assert "uthoriz" not in invocation.log
+        return reply(invocation)
 
     assert get_ready(functions, "fan", roles["fan"])["Status"] == "SUCCESS"
     timed = [b'{"id":%d,"at":"2020-01-01T00:00:00Z"}' % number for number in range(2)]
@@ -208,6 +216,13 @@ def test_each_job_runs_on_its_own_role(existing, roles, functions, kafka):
     assert run("bundle", {})["objects"] == 1
     assert (bucket.lines("bundles/"), bucket.keys("small/")) == ([b"a"], [])
     assert bucket.objects("work/") == {"work/loaded/a.bin": b"moved"}
+
+    for job in JOBS:
+        checks = run(job, {"command": "doctor"})["checks"]
+        assert {check["job"] for check in checks} == {job}
+        assert [check for check in checks if check["outcome"] == "failed"] == []
+        run(job, {"command": "status"})
+        run(job, {"command": "repair", "job": job})
 
 
 def test_a_role_reaches_no_further_than_its_job(existing, roles, minio):
