@@ -64,9 +64,12 @@ impl Claims<'_> {
                 return Ok(if found == *ours { Outcome::Ours(inherited) } else { Outcome::Theirs(found) });
             };
             let mut lost = self.ledger.lost.iter();
-            if let Some(lost) = lost.find(|lost| {
-                lost.pointers_id == *pointers_id && lost.lane == *lane && lost.offsets.contains(offset)
-            }) {
+            // Only a fenced run is at a lost pointer, and it must not claim name after name for ever.
+            if found != *ours
+                && let Some(lost) = lost.find(|lost| {
+                    lost.pointers_id == *pointers_id && lost.lane == *lane && lost.offsets.contains(offset)
+                })
+            {
                 // Claims are never changed, so the heir takes one with a name derived from this one's.
                 inherited = lost.inside.clone().filter(|_| lost.offsets.start == *offset).or(inherited);
                 name = hex::encode(stored::digest(&[&name]));

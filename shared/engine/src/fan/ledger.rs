@@ -34,7 +34,7 @@ pub struct Ledger {
     pub lost: Vec<LostPointers>,
 }
 
-/// Pointers that were deleted before their lane passed them. Their claims bind nobody.
+/// Pointers that will deliver nothing more, and may not have. Their claims bind nobody.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LostPointers {
     pub pointers_id: String,
@@ -72,9 +72,14 @@ impl Folder {
         self.find_ledger(context).await?.ok_or_else(gone)
     }
 
-    pub async fn create_ledger(&self, context: &Context, topics: &Topics) -> Result<()> {
+    pub async fn create_ledger(
+        &self,
+        context: &Context,
+        topics: &Topics,
+        lost: Vec<LostPointers>,
+    ) -> Result<()> {
         let (pointers_id, cursors_id) = (topics.pointers.id.clone(), topics.cursors.id.clone());
-        let ledger = stored::encode(&Ledger { pointers_id, cursors_id, ..Ledger::default() });
+        let ledger = stored::encode(&Ledger { pointers_id, cursors_id, lost, retired: Vec::new() });
         let put = context.store.put(&self.ledger, ledger, Condition::Absent).await.map_err(advise_state)?;
         if put == Put::Refused && self.find_ledger(context).await?.is_none() {
             return Err(Error::transient(format!("another run is writing {}", self.ledger)));
@@ -135,7 +140,7 @@ impl CursorTopic {
         if recorded.is_none()
             && let Some(state) = given.clone().or(proposed)
         {
-            Folder::new(state.clone(), topics).create_ledger(context, topics).await?;
+            Folder::new(state.clone(), topics).create_ledger(context, topics, Vec::new()).await?;
             let mut record = BatchBuilder::default();
             let key = format!("{PLACE_KEY}{}", context.token());
             record.push(0, Some(key.as_bytes()), Some(&stored::encode(&PlaceRecord { state }))).partition = 0;

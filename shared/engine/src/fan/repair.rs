@@ -182,9 +182,29 @@ async fn accept(run: &Run<'_>, fault: &Fault) -> Result<()> {
     match (fault, run.folder(None).await?) {
         (Fault::PointersCompacted { topic }, _) => log.set_retention(topic, Retention::Unlimited).await,
         (Fault::CursorsExpire { topic }, _) => log.set_retention(topic, Retention::Compacted).await,
-        (_, Some(folder)) => folder.create_ledger(run.context, &run.topics).await,
+        (_, Some(folder)) => {
+            folder.create_ledger(run.context, &run.topics, passed_pointers(run).await?).await
+        }
         (_, None) => Ok(()),
     }
+}
+
+/// Once claims are deleted, a late request can claim an object for a pointer that its lane has
+/// skipped as a duplicate. So no claim of a passed pointer counts. The fence keeps the list whole.
+async fn passed_pointers(run: &Run<'_>) -> Result<Vec<LostPointers>> {
+    let mut passed = Vec::new();
+    for lane in run.topics.pointers.all_partitions() {
+        let fenced = Lane::new(run, lane);
+        let (session, view) = Session::start(&fenced).await?;
+        session.close().await;
+        passed.extend(view.cursor.map(|cursor| LostPointers {
+            pointers_id: cursor.pointers_id,
+            lane,
+            offsets: 0..cursor.place.next,
+            inside: None,
+        }));
+    }
+    Ok(passed)
 }
 
 /// The ledger is written first: until the cursors move, the lanes stay stopped and this can run again.

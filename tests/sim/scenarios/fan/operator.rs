@@ -79,13 +79,6 @@ async fn meddled_with(world: World, loss: Loss) {
     }
     world.calm();
     world.settle().await;
-    // A known gap: a late claim can go to a pointer that its lane has passed, and the repair keeps it.
-    if loss == Loss::Claims && !at_rest {
-        let this = fan.clone();
-        let backfill = async move |context: &Context| this.backfill(context).await;
-        assert!(is_stopped(&finish(&world, "backfill", backfill).await), "fan goes on without its claims");
-        return assert_none_repeated(&fan.landing.delivered());
-    }
     recover(&fan, loss).await;
 }
 
