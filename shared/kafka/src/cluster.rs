@@ -70,7 +70,6 @@ const PRODUCER: &[(&str, &str)] = &[
     ("partitioner", "murmur2_random"),
     ("delivery.report.only.error", "true"),
     ("compression.codec", "lz4"),
-    ("linger.ms", "20"),
     ("queue.buffering.max.messages", "24000"),
 ];
 
@@ -120,9 +119,11 @@ impl Cluster {
                 (max_message_bytes.clamp(QUEUE_BYTES, MAX_RECORD_SIZE) / 1024 + 1).to_string(),
             ),
         ]);
-        own.push(match id {
-            Some(id) => ("transactional.id", id.to_owned()),
-            None => ("message.timeout.ms", "30000".to_owned()),
+        own.extend(match id {
+            // librdkafka spins while a record that has lingered waits behind a request. So it sends full
+            // batches by itself, and the rest when it is hurried.
+            Some(id) => [("transactional.id", id.to_owned()), ("linger.ms", "1000".to_owned())],
+            None => [("message.timeout.ms", "30000".to_owned()), ("linger.ms", "20".to_owned())],
         });
         self.config(own.into_iter(), self.properties.iter())
     }

@@ -31,6 +31,12 @@ const ABORT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// Few enough for their descriptions to stay in the processor's cache.
 const RECORDS_PER_CALL: usize = 1024;
+const FEW_BYTES: u64 = 256 << 10;
+/// librdkafka spins for as long as it is hurried with a backlog, so that is done briefly, with pauses.
+const PAUSE: Duration = Duration::from_millis(2);
+const PAUSES_PER_HURRY: u32 = 4;
+/// Long enough for a few records to be delivered in one go.
+const FIRST_HURRY: Duration = Duration::from_millis(10);
 
 pub struct Sender {
     client: Arc<Client>,
@@ -46,7 +52,7 @@ impl Sender {
             self.look_up(to.topic).await?;
         }
         let topic = self.client.topic(to.topic)?;
-        let mut queued = 0;
+        let (mut queued, mut pauses) = (0, 0);
         while queued < batch.len() {
             let (count, outcome) = self.enqueue(topic, to.partition, batch, queued);
             queued += count;
@@ -54,7 +60,12 @@ impl Sender {
                 Ok(()) => {}
                 Err(failure) if failure.name == Name::QueueFull => {
                     self.client.check()?;
-                    tokio::time::sleep(Duration::from_millis(2)).await;
+                    pauses = if count > 0 { 1 } else { pauses + 1 };
+                    if is_scattered(batch) || pauses % PAUSES_PER_HURRY == 0 {
+                        self.client.blocking(|client| hurry(client, PAUSE)).await;
+                    } else {
+                        tokio::time::sleep(PAUSE).await;
+                    }
                 }
                 Err(failure) => {
                     return Err(self.client.explain(&failure, &format!("write to the topic {}", to.topic)));
@@ -160,18 +171,31 @@ impl Sender {
     pub async fn flush(&self) -> Result<()> {
         self.client
             .blocking(|client| {
+                let mut drained = hurry(client, FIRST_HURRY);
                 loop {
-                    // SAFETY: the client is valid.
-                    let drained = unsafe { sys::rd_kafka_flush(client.ptr(), 100) } == NO_ERROR;
                     client.check()?;
                     if drained {
                         client.note_answer();
                         return Ok(());
                     }
+                    std::thread::sleep(PAUSE * (PAUSES_PER_HURRY - 1));
+                    drained = hurry(client, PAUSE);
                 }
             })
             .await
     }
+}
+
+/// Has batches sent before they are full. Returns whether the queue is empty.
+fn hurry(client: &Client, time: Duration) -> bool {
+    // SAFETY: the client is valid.
+    unsafe { sys::rd_kafka_flush(client.ptr(), millis(time)) == NO_ERROR }
+}
+
+/// Whether such records may fill the queue without filling any one partition's batch.
+fn is_scattered(batch: &Batch) -> bool {
+    let head = batch.record(0);
+    head.key().is_some() || head.entry.partition != Entry::ANY_PARTITION || batch.value_bytes() < FEW_BYTES
 }
 
 fn is_plain(record: Record) -> bool {
