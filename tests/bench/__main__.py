@@ -52,6 +52,8 @@ def machine() -> str:
 def publish(fresh: Results) -> None:
     known = results.load(PUBLISHED) | fresh
     kept = {name: known[name] for name in suites.cases() if name in known}
+    if not kept:
+        raise BenchError("no results are kept yet: run some cases with --publish")
     results.save(PUBLISHED, kept)
     (ROOT / "docs/speed.svg").write_text(chart.svg(kept))
     for path in filter(Path.exists, PAGES):

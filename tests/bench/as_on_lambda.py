@@ -6,6 +6,7 @@ import statistics
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -26,6 +27,8 @@ MEMORY = 1024
 """For the invocations that move little."""
 LANES = 4
 ROUNDS = 7
+RECORDS = 30
+PATIENCE = 30
 PERIOD = 0.02
 """Seconds over which a share of a core is averaged."""
 
@@ -118,7 +121,7 @@ def _median(rows: Sequence[Row]) -> Row:
 
 
 def _notification(lab: Lab, bucket: str, key: str) -> dict[str, Any]:
-    body = formats.sample("lines", lab.lines()[:30]).whole()
+    body = formats.sample("lines", lab.lines()[:RECORDS]).whole()
     tag = lab.s3.put_object(Bucket=bucket, Key=key, Body=body)["ETag"].strip('"')
     subject = {"bucket": {"name": bucket}, "object": {"key": key, "size": len(body), "eTag": tag}}
     return {"Records": [{"eventSource": "aws:s3", "eventName": "ObjectCreated:Put", "s3": subject}]}
@@ -155,33 +158,35 @@ def upload_to_record(lab: Lab) -> Outcome:
         throttled(fan, MEMORY),
         _watching(lab, f"{topic}.pointers", LANES) as pointers,
         _watching(lab, topic, PARTITIONS) as records,
+        ThreadPoolExecutor(1) as watcher,
     ):
 
-        def await_records(seen: list[float]) -> None:
-            for _ in range(30):
-                if records.poll(TIMEOUT) is not None:
-                    seen.append(time.monotonic())
+        def await_records() -> float:
+            """Returns when the first of an object's records came."""
+            first, seen = records.poll(PATIENCE), time.monotonic()
+            if first is None or len(records.consume(RECORDS - 1, PATIENCE)) < RECORDS - 1:
+                raise BenchError("an object's records did not arrive")
+            return seen
 
         for number in range(1 + ROUNDS):
             state = "warm" if number else "cold"
-            seen: list[float] = []
-            watcher = threading.Thread(target=await_records, args=[seen], daemon=True)
-            watcher.start()
+            seen = watcher.submit(await_records)
             event = _notification(lab, bucket, f"in/{number}.log")
             uploaded = time.monotonic()
             first = _row(f"split, {state}", contenders.invoke(split, event), network, MEMORY)
             usage = contenders.invoke(fan, _mapping_event(pointers))
             second = _row(f"fan, {state}", usage, network, MEMORY)
-            watcher.join()
             both = (
                 first.cpu + second.cpu,
-                round(seen[0] - uploaded, 4),
+                round(seen.result() - uploaded, 4),
                 max(first.peak, second.peak),
             )
             requests = first.reads + second.reads, first.writes + second.writes
-            whole = Row(f"upload to first record, {state}", "aside", 0, 30, *both, 0, *requests)
+            whole = Row(
+                f"upload to first record, {state}", "aside", 0, RECORDS, *both, 0, *requests
+            )
             rounds.append([first, second, whole])
-        lab.expect_records(topic, 30 * len(rounds))
+        lab.expect_records(topic, RECORDS * len(rounds))
     return judged([*rounds[0], *map(_median, zip(*rounds[1:], strict=True))], [])
 
 

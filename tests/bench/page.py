@@ -119,11 +119,11 @@ def _lambda(results: Results) -> Table:
 
 
 def _invocations(results: Results) -> Table:
-    yield "What", "Milliseconds", "Of CPU", "S3 reads", "S3 writes", "$ a month, once a minute"
+    yield "What", "Milliseconds", "Of CPU", "S3 reads", "S3 writes", "$ a month, every five minutes"
     for _, outcome in _cases(results, "invocations"):
         for row in outcome.rows:
             monthly = (
-                figure(price.of_invocation(row) * price.MINUTES_PER_MONTH) if row.memory else ""
+                figure(price.of_invocation(row) * price.SCHEDULED_PER_MONTH) if row.memory else ""
             )
             times = f"{row.seconds * 1000:,.0f}", f"{row.cpu * 1000:,.0f}"
             yield row.who, *times, str(row.reads), str(row.writes), monthly

@@ -8,7 +8,8 @@ S3_READ = 0.0004 / 1000
 S3_WRITE = 0.005 / 1000
 
 GOAL_PER_TB = 0.40
-MINUTES_PER_MONTH = 30 * 24 * 60
+SCHEDULED_PER_MONTH = 30 * 24 * 12
+"""The template wakes fan, roll and bundle every five minutes."""
 
 
 def of_invocation(row: Row) -> float:

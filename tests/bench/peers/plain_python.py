@@ -91,7 +91,8 @@ def fan(settings: Settings) -> None:
             "delivery.report.only.error": True,
             "partitioner": "murmur2_random",
             "socket.nagle.disable": True,
-            "linger.ms": 20,
+            # A shorter one makes librdkafka spin while it waits for the broker.
+            "linger.ms": 1000,
             "batch.size": 512 << 10,
             "queue.buffering.max.messages": 0,
         }

@@ -31,7 +31,9 @@ pub fn produce(settings: &Settings, text: &[u8], copies: usize) -> Result<usize>
         .set("transaction.timeout.ms", "600000")
         .set("compression.codec", "lz4")
         .set("delivery.report.only.error", "true")
-        .set("linger.ms", "20")
+        // As in millrace: librdkafka spins while a record that has lingered waits behind a request.
+        .set("linger.ms", "1000")
+        .set("queue.buffering.max.kbytes", "16384")
         .set("batch.size", "524288")
         .set("queue.buffering.max.messages", "24000")
         .create()?;
@@ -62,6 +64,7 @@ pub fn produce(settings: &Settings, text: &[u8], copies: usize) -> Result<usize>
     unsafe {
         while sys::rd_kafka_flush(producer.client().native_ptr(), 1) != NO_ERROR {
             producer.poll(Duration::ZERO);
+            std::thread::sleep(Duration::from_millis(6));
         }
         sys::rd_kafka_topic_destroy(topic);
     }
