@@ -22,13 +22,15 @@ PERIODS = 6
 
 
 class Usage(NamedTuple):
-    resident_mib: float
+    memory_mib: float
+    """Resident, less the program's own pages: their coming and going could hide a leak."""
     descriptors: float
     threads: float
 
     @classmethod
     def of(cls, process: psutil.Process) -> "Usage":
-        return cls(process.memory_info().rss / 2**20, process.num_fds(), process.num_threads())
+        memory = process.memory_info()
+        return cls((memory.rss - memory.shared) / 2**20, process.num_fds(), process.num_threads())
 
     def outgrows(self, earlier: "Usage") -> bool:
         """The slack is for what a sample happens to catch: a producer, or a pooled connection."""

@@ -1,5 +1,7 @@
 //! Cuts an object into pieces of its own format, at the edges that the reader would find.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::{
@@ -121,9 +123,9 @@ impl Cutter {
                 Found::End if piece.first.is_none() => return Ok(Cut::End),
                 Found::End => return Ok(self.end_piece()),
                 Found::Gap(gap) => piece.gap(&walk.text()[gap], walk.position.layout),
-                Found::Part(part) => piece.record(&walk.text()[part], before, walk),
+                Found::Part(part) => piece.record(converted(walk, part, before)?, before, walk),
                 Found::Record(ending) => {
-                    piece.record(&walk.text()[ending.range.clone()], before, walk);
+                    piece.record(converted(walk, ending.range.clone(), before)?, before, walk);
                     piece.out.extend_from_slice(&walk.text()[ending.range.end..ending.next]);
                     piece.in_record = false;
                     piece.lone_array &= ending.flaw.is_none();
@@ -204,6 +206,18 @@ impl Draft {
     fn wrap(&mut self) {
         self.out.insert(if self.out.starts_with(sniff::BOM) { sniff::BOM.len() } else { 0 }, b'[');
         (self.lone_array, self.wrapped) = (false, true);
+    }
+}
+
+/// In a piece, a line that could not be converted would pass for a sound one: lines may hold any bytes.
+#[inline]
+fn converted(walk: &Walk, range: Range<usize>, before: u64) -> Result<&[u8], Fault> {
+    let text = &walk.text()[range];
+    match &walk.position.encoding {
+        Some(name) if walk.position.layout == Layout::Lines && memchr::memchr(0xff, text).is_some() => {
+            Err(Fault::new(format!("record {} is not valid {name}; see --encoding", before + 1)))
+        }
+        _ => Ok(text),
     }
 }
 

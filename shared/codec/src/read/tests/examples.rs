@@ -205,3 +205,10 @@ fn a_value_goes_onto_one_line() {
     assert!(json::onto_one_line(b"{\r\n  \"a b\": 1.10\n}\n", &mut out));
     assert_eq!(out, b"{\"a b\": 1.10}");
 }
+
+#[test]
+fn a_line_that_cannot_be_converted_is_not_cut_into_a_sound_one() {
+    let broken = object("x.log", b"\xFF\xFEa\0\n\0\x00\xD8\n\0");
+    assert_eq!(broken.records(), ["a", "!"]);
+    assert!(broken.cut(crate::CutAt { lines: Some(1), size: None }, 99, None).is_none());
+}
