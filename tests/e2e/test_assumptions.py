@@ -44,6 +44,25 @@ def test_a_refusal_that_passes_is_tried_again(
     assert kafka.values(topic) == [b"a"]
 
 
+def test_a_burst_of_throttling_is_outlasted(minio, millrace, bucket):
+    """Each file is refused three times, which is more in all than the SDK's default quota."""
+    traps = Traps()
+    for number in range(60):
+        key = f"in/{number:02}.log"
+        bucket.put(key, f"{number}\n")
+        for _ in range(3):
+            is_its = lambda request, key=key: (
+                request.kind == "GET" and request.subject.endswith(key)
+            )  # noqa: E731
+            traps.set(Trap(is_its, lambda _: wire.S3.SLOW_DOWN))
+    with Proxy(wire.S3(), minio.port, traps) as proxy:
+        store = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}"}
+        millrace(
+            "bundle", bucket.url("in/"), "--to", bucket.url("out/"), "--no-manifest", env=store
+        )
+    assert bucket.lines("out/") == [b"%d" % number for number in range(60)]
+
+
 def test_part_of_a_listing_is_not_taken_for_all(answering, millrace, bucket, topic):
     page = "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>"
     store = answering("List", http(200, page), times=2)

@@ -6,7 +6,11 @@ use async_trait::async_trait;
 use aws_config::{SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_s3::{
     Client,
-    config::{StalledStreamProtectionConfig, http::HttpRequest},
+    config::{
+        StalledStreamProtectionConfig,
+        http::HttpRequest,
+        retry::{RetryPartition, TokenBucket},
+    },
     primitives::DateTime,
     types::{CompletedMultipartUpload, CompletedPart, Delete, EncodingType, ObjectIdentifier},
 };
@@ -43,6 +47,10 @@ impl S3Store {
                 RetryConfig::standard()
                     .with_max_attempts(attempts)
                     .with_initial_backoff(Duration::from_millis(150)),
+            )
+            // The default quota ends retries once some 35 requests have failed, fewer than we send at once.
+            .retry_partition(
+                RetryPartition::custom("millrace").token_bucket(TokenBucket::unlimited()).build(),
             )
             .timeout_config(timeouts.build())
             // It mistakes a function with a small share of a core for a stalled transfer.
