@@ -64,8 +64,8 @@ fn check_merging(name: &str, file: Vec<u8>, step: usize) -> Option<()> {
     }
     let name = format!("x{}{}", output.extension([name].into_iter()), output.codec().extension());
     let together = Object::new(&name, merged).read(usize::MAX, None)?;
-    // Enough rows that do not fit a header make it look like a title, and then all of them are refused.
-    if alone.is_whole && (together.is_whole || !alone.items.contains(&None)) {
+    // More rows can make an odd header look like a title, and then the table is refused whole.
+    if alone.is_whole && (together.is_whole || !name.contains("sv")) {
         assert_eq!(
             together.items,
             [alone.items.clone(), alone.items].concat(),

@@ -130,7 +130,12 @@ impl Object {
         if whole.items.len() < 50
             && let Some(pieces) = self.cut(1 + choice as u64 / 64, 4096)
         {
-            let read = pieces.iter().flat_map(|piece| piece.read(usize::MAX, None).unwrap_or_default().items);
+            let read: Vec<_> = pieces.iter().filter_map(|piece| piece.read(usize::MAX, None)).collect();
+            // A piece of little but garbage may be refused whole.
+            if whole.items.contains(&None) && !read.iter().all(|piece| piece.is_whole) {
+                return;
+            }
+            let read = read.into_iter().flat_map(|piece| piece.items);
             let sound = |items: Vec<Item>| items.into_iter().flatten().collect::<Vec<_>>();
             assert_eq!(sound(read.collect()), sound(whole.items), "pieces change the records");
         }

@@ -212,3 +212,10 @@ fn a_line_that_cannot_be_converted_is_not_cut_into_a_sound_one() {
     assert_eq!(broken.records(), ["a", "!"]);
     assert!(broken.cut(crate::CutAt { lines: Some(1), size: None }, 99, None).is_none());
 }
+
+#[test]
+fn a_piece_is_not_read_by_what_its_first_record_looks_like() {
+    let source = object("x.log", b"a\n\xFF\xFEb\n\xEF\xBB\xBFc\n\x1F\x8B\x08d\nSEQ\x06e\nPK\x03\x04f\n");
+    let pieces = source.cut(crate::CutAt { lines: Some(1), size: None }, 99, None).unwrap();
+    assert_eq!(pieces.iter().flat_map(|(piece, _)| piece.records()).collect::<Vec<_>>(), source.records());
+}
