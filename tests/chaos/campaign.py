@@ -20,7 +20,7 @@ from .load import Load
 from .proxy import Proxy, Traps
 from .workers import Worker
 
-FAULTS_AT_ONCE = 6
+FAULTS_AT_ONCE = 8
 STALL_SECONDS = 300
 BROKER = {
     # So that a killed broker is missed, and let back in, sooner.
@@ -153,7 +153,7 @@ class Campaign:
             is_due = load.fed < self.struck.total() / goal.faults * goal.records + 2 * size
             # A fault needs work to strike.
             is_idle = time.monotonic() - fed_at > 2
-            if (is_due or is_idle) and load.fed - load.rolled.records < 24 * size:
+            if (is_due or is_idle) and load.fed - load.rolled.records < 32 * size:
                 folder = "large" if self._dice.random() < 0.25 else "whole"
                 load.feed(folder, self._dice.randint(1, 2 * size if is_due else size // 4))
                 load.feed_bundle()
@@ -173,7 +173,7 @@ class Campaign:
                 for done in list(filter(Future.done, striking)):
                     self.struck[striking.pop(done)] += done.result()
                 begun = self.struck + Counter(striking.values())
-                due = min(1, (self._load.rolled.records + 8 * self._source_size) / goal.records)
+                due = min(1, (self._load.rolled.records + 16 * self._source_size) / goal.records)
                 owed = [name for name, quota in quotas.items() if begun[name] < quota * due]
                 is_short_of_goal = due == 1 and begun.total() < goal.faults
                 if not (owed or striking or is_short_of_goal) and due == 1:

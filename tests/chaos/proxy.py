@@ -1,5 +1,6 @@
 """A proxy on loopback that lets a trap decide what becomes of a request."""
 
+import select
 import socket
 import threading
 from collections.abc import Callable
@@ -31,12 +32,19 @@ class Link:
     """A connection to a server, on which one request is answered at a time."""
 
     def __init__(self, wire: Wire, port: int) -> None:
-        self._wire = wire
-        self._socket = socket.create_connection((HOST, port), timeout=120)
+        self._wire, self._port = wire, port
+        self._connect()
+
+    def _connect(self) -> None:
+        self._socket = socket.create_connection((HOST, self._port), timeout=120)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._stream = self._socket.makefile("rb")
 
     def send(self, request: Request) -> None:
+        # MinIO hangs up after a 412 without saying so, and through us the client cannot see that.
+        if select.select([self._socket], [], [], 0)[0]:
+            self.__exit__()
+            self._connect()
         self._socket.sendall(request.data)
 
     def receive(self, request: Request) -> bytes:
