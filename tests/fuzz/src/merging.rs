@@ -64,8 +64,8 @@ fn check_merging(name: &str, file: Vec<u8>, step: usize) -> Option<()> {
     }
     let name = format!("x{}{}", output.extension([name].into_iter()), output.codec().extension());
     let together = Object::new(&name, merged).read(usize::MAX, None)?;
-    // More rows can make an odd header look like a title, and then the table is refused whole.
-    if alone.is_whole && (together.is_whole || !name.contains("sv")) {
+    // With more of it to go by, an odd header may look like a title, or NULs like UTF-16.
+    if alone.is_whole && !together.needs_setting {
         assert_eq!(
             together.items,
             [alone.items.clone(), alone.items].concat(),

@@ -46,6 +46,8 @@ pub struct Object {
 pub struct Outcome {
     pub items: Vec<Item>,
     pub is_whole: bool,
+    /// It was refused on a guess, with a setting named that overrules it.
+    pub needs_setting: bool,
     positions: Vec<Position>,
 }
 
@@ -80,7 +82,10 @@ impl Object {
                     }
                     outcome.positions.push(piece.position);
                 }
-                end => return Some(Outcome { is_whole: end.is_ok(), ..outcome }),
+                end => {
+                    let needs_setting = end.as_ref().is_err_and(|fault| fault.reason.contains(" --"));
+                    return Some(Outcome { is_whole: end.is_ok(), needs_setting, ..outcome });
+                }
             }
         }
         None
