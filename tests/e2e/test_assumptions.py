@@ -50,10 +50,11 @@ def test_a_burst_of_throttling_is_outlasted(minio, millrace, bucket):
     for number in range(60):
         key = f"in/{number:02}.log"
         bucket.put(key, f"{number}\n")
+
+        def is_its(request, key=key):
+            return request.kind == "GET" and request.subject.endswith(key)
+
         for _ in range(3):
-            is_its = lambda request, key=key: (
-                request.kind == "GET" and request.subject.endswith(key)
-            )  # noqa: E731
             traps.set(Trap(is_its, lambda _: wire.S3.SLOW_DOWN))
     with Proxy(wire.S3(), minio.port, traps) as proxy:
         store = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}"}
