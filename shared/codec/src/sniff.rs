@@ -59,6 +59,14 @@ pub fn foreign(head: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// Whether text that began a file would change how all of it is read. A blank line before it hides it.
+pub(crate) fn is_signature(text: &[u8]) -> bool {
+    codec(text) != Codec::None
+        || foreign(text).is_some()
+        || is_sequence_file(text)
+        || encoding_rs::Encoding::for_bom(text).is_some()
+}
+
 pub fn is_sequence_file(head: &[u8]) -> bool {
     matches!(head, [b'S', b'E', b'Q', 1..=8, ..])
 }

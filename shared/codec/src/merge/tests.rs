@@ -237,3 +237,8 @@ fn what_cannot_be_merged_says_why() {
     assert!(refusal("x.gz", &[pack(Codec::Gzip, b"a"), b"junk".to_vec()].concat()).contains("followed by"));
     assert!(refusal("x", b"\xff\xfea\0\0\xd8b\0").contains("UTF-16"));
 }
+
+#[test]
+fn a_second_byte_order_mark_does_not_become_the_first() {
+    assert_eq!(merge("x.log", &["\u{feff}\u{feff}a\n"], 99).1, "\n\u{feff}a\n".as_bytes());
+}

@@ -121,12 +121,16 @@ impl Text {
             }
         };
         let start = position.head.len() + if position.bom { sniff::BOM.len() } else { 0 };
+        // The byte order mark goes, and what follows it may then begin the output.
+        let is_exposed = position.bom && position.head.is_empty() && sniff::is_signature(self.walk.text());
         let is_copied = !is_changed_throughout
+            && !is_exposed
             && self.rewritten.is_none()
             && self.gzip.as_mut().map_or(start == 0, |gzip| gzip.drop_start(start, piece));
         if !is_copied {
             self.rewrite(piece);
         }
+        self.rewritten.iter_mut().for_each(|text| text.extend(is_exposed.then_some(b'\n')));
         self.is_settled = true;
         Ok(())
     }

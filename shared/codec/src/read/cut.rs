@@ -175,7 +175,7 @@ impl Draft {
             if walk.position.bom || walk.position.encoding.is_some() {
                 self.out.extend_from_slice(sniff::BOM);
             }
-            if walk.head().is_empty() && closing(layout).is_empty() && looks_like_a_signature(bytes) {
+            if walk.head().is_empty() && closing(layout).is_empty() && sniff::is_signature(bytes) {
                 self.out.push(b'\n');
             }
             self.open(layout, walk.head());
@@ -222,14 +222,6 @@ fn converted(walk: &Walk, range: Range<usize>, before: u64) -> Result<&[u8], Fau
         }
         _ => Ok(text),
     }
-}
-
-/// At the start of a piece, such a record would change how all of it is read. A blank line hides it.
-fn looks_like_a_signature(record: &[u8]) -> bool {
-    sniff::codec(record) != Codec::None
-        || sniff::foreign(record).is_some()
-        || sniff::is_sequence_file(record)
-        || encoding_rs::Encoding::for_bom(record).is_some()
 }
 
 fn closing(layout: Layout) -> &'static [u8] {
