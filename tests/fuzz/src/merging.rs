@@ -64,13 +64,13 @@ fn check_merging(name: &str, file: Vec<u8>, step: usize) -> Option<()> {
     }
     let name = format!("x{}{}", output.extension([name].into_iter()), output.codec().extension());
     let together = Object::new(&name, merged).read(usize::MAX, None)?;
-    // With more of it to go by, an odd header may look like a title, or NULs like UTF-16.
-    if alone.is_whole && !together.needs_setting {
-        assert_eq!(
-            together.items,
-            [alone.items.clone(), alone.items].concat(),
-            "merging changes the records"
-        );
+    // The reader guesses from a sample. Twice the odd text may have it refuse the whole, or, where a
+    // header has two separators and some rows fit neither, choose the other.
+    let is_refused = !together.is_whole && !file.starts_with(b"SEQ\x06");
+    let is_ragged = name.contains(".csv") && alone.items.contains(&None);
+    if alone.is_whole && !is_refused && !is_ragged {
+        let twice = alone.items.iter().chain(&alone.items).flatten();
+        assert!(together.items.iter().flatten().eq(twice), "merging changes the records");
     }
     Some(())
 }

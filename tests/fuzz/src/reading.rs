@@ -46,8 +46,6 @@ pub struct Object {
 pub struct Outcome {
     pub items: Vec<Item>,
     pub is_whole: bool,
-    /// It was refused on a guess, with a setting named that overrules it.
-    pub needs_setting: bool,
     positions: Vec<Position>,
 }
 
@@ -82,10 +80,7 @@ impl Object {
                     }
                     outcome.positions.push(piece.position);
                 }
-                end => {
-                    let needs_setting = end.as_ref().is_err_and(|fault| fault.reason.contains(" --"));
-                    return Some(Outcome { is_whole: end.is_ok(), needs_setting, ..outcome });
-                }
+                end => return Some(Outcome { is_whole: end.is_ok(), ..outcome }),
             }
         }
         None
