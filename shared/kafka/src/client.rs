@@ -19,6 +19,7 @@ use crate::{
     Cluster,
     errors::Failure,
     iam::Token,
+    loans::Loans,
     native::{Owned, c_string, string},
 };
 
@@ -33,11 +34,12 @@ struct Health {
     failed_delivery: Option<Error>,
 }
 
-/// The fields are freed in this order, and the instance must go last.
+/// The fields are freed in this order, so the instance outlives its handles, and the loans outlive it.
 pub struct Client {
     topics: Mutex<HashMap<String, Owned<sys::rd_kafka_topic_t>>>,
     events: Owned<sys::rd_kafka_queue_t>,
     instance: Owned<sys::rd_kafka_t>,
+    pub loans: Mutex<Loans>,
     brokers: String,
     health: Mutex<Health>,
     /// The partitions that are being read.
@@ -80,6 +82,7 @@ impl Client {
                 instance,
                 brokers: cluster.brokers.clone(),
                 health: Mutex::default(),
+                loans: Mutex::default(),
                 reading: Mutex::default(),
             })
         };

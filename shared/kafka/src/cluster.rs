@@ -74,7 +74,7 @@ const PRODUCER: &[(&str, &str)] = &[
 ];
 
 const QUEUE_BYTES: usize = 4 << 20;
-const BATCH_BYTES: usize = 512 << 10;
+const BATCH_BYTES: usize = 1_000_000;
 
 /// Holds secrets, so it is not `Debug`.
 #[derive(Clone)]

@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod errors;
 mod iam;
+mod loans;
 mod msk;
 mod native;
 mod producer;

@@ -1,6 +1,7 @@
 //! Producing in batches, with and without transactions.
 
 use std::{
+    cell::Cell,
     ffi::c_void,
     ptr,
     sync::Arc,
@@ -20,7 +21,7 @@ use rdkafka::{
 
 use crate::{
     Cluster, admin,
-    client::{Client, millis},
+    client::{Client, lock, millis},
     cluster::RETRY_BACKOFF,
     errors::{Failure, NO_ERROR},
 };
@@ -31,6 +32,8 @@ const ABORT_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// Few enough for their descriptions to stay in the processor's cache.
 const RECORDS_PER_CALL: usize = 1024;
+const WORTH_LENDING: usize = 64 << 10;
+const MAX_LENT_BYTES: usize = 8 << 20;
 const FEW_BYTES: u64 = 256 << 10;
 /// librdkafka spins for as long as it is hurried with a backlog, so that is done briefly, with pauses.
 const PAUSE: Duration = Duration::from_millis(2);
@@ -40,11 +43,15 @@ const FIRST_HURRY: Duration = Duration::from_millis(10);
 
 pub struct Sender {
     client: Arc<Client>,
+    unfinished: Cell<bool>,
 }
 
 impl Sender {
     pub fn plain(cluster: &Cluster) -> Result<Sender> {
-        Ok(Sender { client: Client::producer(cluster, None, MAX_APPENDED_BYTES)? })
+        Ok(Sender {
+            client: Client::producer(cluster, None, MAX_APPENDED_BYTES)?,
+            unfinished: Cell::default(),
+        })
     }
 
     pub async fn send(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
@@ -52,9 +59,10 @@ impl Sender {
             self.look_up(to.topic).await?;
         }
         let topic = self.client.topic(to.topic)?;
+        let lent = self.lend(topic, to.partition, batch).await?;
         let (mut queued, mut pauses) = (0, 0);
         while queued < batch.len() {
-            let (count, outcome) = self.enqueue(topic, to.partition, batch, queued);
+            let (count, outcome) = self.enqueue(topic, to.partition, batch, queued, lent);
             queued += count;
             match outcome {
                 Ok(()) => {}
@@ -72,7 +80,29 @@ impl Sender {
                 }
             }
         }
+        self.unfinished.set(false);
         Ok(())
+    }
+
+    /// Lets librdkafka read a large batch for one partition where it lies. False if it is to be copied.
+    async fn lend(&self, topic: *mut sys::rd_kafka_topic_t, partition: i32, batch: &Batch) -> Result<bool> {
+        let in_one_run = |record| is_plain(record) && partition_of(record, partition) == partition;
+        // A send that was cut short has not put in what the loans count on.
+        if self.unfinished.replace(true) {
+            self.flush().await?;
+        }
+        if batch.data.len() < WORTH_LENDING || !batch.iter().all(in_one_run) {
+            return Ok(false);
+        }
+        // SAFETY: the client is valid.
+        let held = unsafe { sys::rd_kafka_outq_len(self.client.ptr()) };
+        self.client.check()?;
+        lock(&self.client.loans).reclaim(held as usize);
+        if lock(&self.client.loans).bytes() > MAX_LENT_BYTES {
+            self.flush().await?;
+        }
+        lock(&self.client.loans).lend((topic.addr(), partition), batch.data.clone(), batch.len());
+        Ok(true)
     }
 
     /// Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or for
@@ -93,6 +123,7 @@ impl Sender {
         fallback: i32,
         batch: &Batch,
         first: usize,
+        lent: bool,
     ) -> (usize, Result<(), Failure>) {
         let mut records = batch.records_from(first).peekable();
         let Some(&head) = records.peek() else { return (0, Ok(())) };
@@ -105,16 +136,9 @@ impl Sender {
         let mut messages = Vec::with_capacity(records.len().min(RECORDS_PER_CALL));
         messages.extend(records.take(RECORDS_PER_CALL).take_while(alike).map(message));
         let count = messages.len() as i32;
-        // SAFETY: the messages point into the batch, and are copied before the call returns.
-        unsafe {
-            sys::rd_kafka_produce_batch(
-                topic,
-                partition,
-                sys::RD_KAFKA_MSG_F_COPY,
-                messages.as_mut_ptr(),
-                count,
-            )
-        };
+        let flags = if lent { 0 } else { sys::RD_KAFKA_MSG_F_COPY };
+        // SAFETY: the messages point into the batch. They are copied, or the client keeps their buffer.
+        unsafe { sys::rd_kafka_produce_batch(topic, partition, flags, messages.as_mut_ptr(), count) };
         // Once the queue is full librdkafka refuses all the rest, so sending them again keeps the order.
         match messages.iter().position(|message| message.err != NO_ERROR) {
             Some(index) => (index, Err(Failure::new(messages[index].err, String::new()))),
@@ -176,6 +200,7 @@ impl Sender {
                     client.check()?;
                     if drained {
                         client.note_answer();
+                        lock(&client.loans).reclaim(0);
                         return Ok(());
                     }
                     std::thread::sleep(PAUSE * (PAUSES_PER_HURRY - 1));
@@ -240,7 +265,10 @@ type TransactionCall = unsafe extern "C" fn(*mut sys::rd_kafka_t, i32) -> *mut s
 
 impl Transactional {
     pub async fn start(cluster: &Cluster, id: &str, max_message_bytes: usize) -> Result<Transactional> {
-        let sender = Sender { client: Client::producer(cluster, Some(id), max_message_bytes)? };
+        let sender = Sender {
+            client: Client::producer(cluster, Some(id), max_message_bytes)?,
+            unfinished: Cell::default(),
+        };
         let producer = Transactional { sender, id: id.to_owned(), open: false };
         // The caller has just read from these brokers, so their being down is no wrong address.
         producer.sender.client.note_answer();

@@ -93,7 +93,7 @@ def fan(settings: Settings) -> None:
             "socket.nagle.disable": True,
             # A shorter one makes librdkafka spin while it waits for the broker.
             "linger.ms": 1000,
-            "batch.size": 512 << 10,
+            "batch.size": 1_000_000,
             "queue.buffering.max.messages": 0,
         }
     )

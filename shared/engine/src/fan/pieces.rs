@@ -9,7 +9,7 @@ use crate::{
     store::{Download, ReadError},
 };
 
-/// Below this, handing the work to another thread costs more than doing it.
+/// Only decompressing more than this is worth handing to another thread.
 const WORTH_OFFLOADING: u64 = 16 << 10;
 
 pub enum Unreadable {
@@ -48,6 +48,8 @@ pub struct Pieces<'a> {
     download: Option<Download<'a>>,
     /// As stored.
     pub size: u64,
+    /// How far into the stored object the reader has been fed. Plain text is never decoded past that.
+    fed: u64,
 }
 
 impl<'a> Pieces<'a> {
@@ -76,7 +78,8 @@ impl<'a> Pieces<'a> {
                 (Some(download), size)
             }
         };
-        Ok(Pieces { context, reader: Some(reader), download, size })
+        let fed = if download.is_some() { start } else { size };
+        Ok(Pieces { context, reader: Some(reader), download, size, fed })
     }
 
     pub fn decoded_bytes(&self) -> u64 {
@@ -87,7 +90,7 @@ impl<'a> Pieces<'a> {
         let mut reader = self.reader.take().expect("nothing is read after an error");
         loop {
             let step;
-            (step, reader) = if self.size.max(reader.decoded_bytes()) < WORTH_OFFLOADING {
+            (step, reader) = if reader.decoded_bytes() <= self.fed.max(WORTH_OFFLOADING) {
                 (reader.step(), reader)
             } else {
                 self.context.compute(move || (reader.step(), reader)).await
@@ -111,6 +114,7 @@ impl<'a> Pieces<'a> {
             && let Some(chunk) = download.next_chunk().await?
         {
             self.context.finish_work(chunk.len() as u64);
+            self.fed += chunk.len() as u64;
             reader.push(chunk);
             if download.remaining() > 0 {
                 return Ok(());

@@ -34,7 +34,7 @@ pub fn produce(settings: &Settings, text: &[u8], copies: usize) -> Result<usize>
         // As in millrace: librdkafka spins while a record that has lingered waits behind a request.
         .set("linger.ms", "1000")
         .set("queue.buffering.max.kbytes", "16384")
-        .set("batch.size", "524288")
+        .set("batch.size", "1000000")
         .set("queue.buffering.max.messages", "24000")
         .create()?;
     producer.client().fetch_metadata(Some(settings["topic"]), TIMEOUT)?;
