@@ -7,7 +7,7 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 /** fan on Java's transactional producer. It commits every few seconds, or with `each` after each object. */
 public final class Producing {
     static final Map<String, Object> TUNING = Map.of(
-            "compression.type", "lz4", "linger.ms", 20, "batch.size", 512 << 10,
+            "compression.type", "lz4", "linger.ms", 20, "batch.size", 1_000_000,
             "buffer.memory", 64 << 20, "send.buffer.bytes", -1, "enable.metrics.push", false);
     private static final long COMMIT_NANOS = 5_000_000_000L;
 
