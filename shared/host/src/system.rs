@@ -12,6 +12,9 @@ use std::{
 use futures::future::LocalBoxFuture;
 use millrace_engine::Host;
 
+/// More than one reader can keep busy, and more than Lambda has cores.
+const MAX_THREADS: usize = 8;
+
 type Work = Box<dyn FnOnce() + Send>;
 
 pub struct System {
@@ -24,7 +27,7 @@ pub struct System {
 impl System {
     /// A fixed set of threads, because each keeps a compressor and an allocator's caches.
     pub fn start() -> System {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         let (work, queue) = mpsc::channel::<Work>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..cores {
