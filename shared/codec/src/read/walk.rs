@@ -145,6 +145,9 @@ impl Walk {
         let bom = self.window.text.starts_with(sniff::BOM);
         let mark = if bom { sniff::BOM.len() } else { 0 };
         let Some((layout, head)) = self.layout(&self.window.text[mark..])? else { return Ok(false) };
+        if bom && layout == Layout::Sequencefile {
+            return Err(Fault::new("a byte order mark stands before the SequenceFile: it was saved as text"));
+        }
         let converted = self.source.converted_from();
         self.position = Position {
             layout,

@@ -74,3 +74,9 @@ fn every_layout_is_read_resumed_and_cut() {
     }
     assert!(object("x", file(Layout::Records("Lz4Codec".into()), 1)).fault().contains("Lz4Codec"));
 }
+
+#[test]
+fn a_byte_order_mark_before_the_header_is_a_fault() {
+    let marked = [crate::sniff::BOM, &file(Layout::Plain, 1)].concat();
+    assert!(object("x", marked).fault().contains("byte order mark"));
+}
