@@ -73,7 +73,7 @@ const PRODUCER: &[(&str, &str)] = &[
     ("queue.buffering.max.messages", "24000"),
 ];
 
-const QUEUE_BYTES: usize = 4 << 20;
+const QUEUE_BYTES: usize = 3 << 20;
 const BATCH_BYTES: usize = 1_000_000;
 
 /// Holds secrets, so it is not `Debug`.

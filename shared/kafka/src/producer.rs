@@ -33,7 +33,7 @@ const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// Few enough for their descriptions to stay in the processor's cache.
 const RECORDS_PER_CALL: usize = 1024;
 const WORTH_LENDING: usize = 64 << 10;
-const MAX_LENT_BYTES: usize = 8 << 20;
+const MAX_LENT_BYTES: usize = 6 << 20;
 const FEW_BYTES: u64 = 256 << 10;
 /// librdkafka spins for as long as it is hurried with a backlog, so that is done briefly, with pauses.
 const PAUSE: Duration = Duration::from_millis(2);

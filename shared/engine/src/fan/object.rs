@@ -21,7 +21,7 @@ const SOURCE_HEADER: &[u8] = b"millrace.source";
 const RECORD_HEADER: &[u8] = b"millrace.record";
 /// An object's first steps wait until this much of it is read. Most bad objects so show before any of
 /// them is sent; for the rest, up to the whole-object size, the transaction is aborted.
-const HELD_BACK: usize = 4 << 20;
+const HELD_BACK: usize = 2 << 20;
 
 pub struct Delivery<'a> {
     pipeline: &'a Pipeline<'a>,

@@ -20,7 +20,7 @@ use crate::{
 
 const MAX_FETCHED_OBJECT: u64 = 2 << 20;
 /// For all lanes together.
-const MAX_FETCHED_BYTES: u64 = 16 << 20;
+const MAX_FETCHED_BYTES: u64 = 8 << 20;
 const CLAIMS_AT_ONCE: usize = 8;
 
 pub enum Prepared<'a> {

@@ -7,6 +7,8 @@ use super::{Body, ObjectInfo, Pin, ReadError};
 use crate::{Context, Error, Location, Result};
 
 const CHUNK_SIZE: u64 = 512 << 10;
+/// Most of the buffer that it arrived in, so it is passed on without a copy.
+const LARGE_ARRIVAL: usize = 320 << 10;
 const MAX_FAILURES: u32 = 4;
 
 /// One content of an object, to its last byte. Where the connection breaks it resumes, pinned, so
@@ -61,14 +63,18 @@ impl<'a> Download<'a> {
         Ok(None)
     }
 
-    /// The next bytes, gathered into 512 KiB so that each is worth offloading.
+    /// The next bytes, gathered into up to 512 KiB so that each is worth working on.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, ReadError> {
         let size = self.remaining().min(CHUNK_SIZE) as usize;
-        let mut chunk = Vec::with_capacity(size);
+        let mut chunk = Vec::new();
         while chunk.len() < size
             && let Some(mut bytes) = self.next_arrival().await?
         {
             self.unread = bytes.split_off(bytes.len().min(size - chunk.len()));
+            if chunk.is_empty() && bytes.len() >= LARGE_ARRIVAL {
+                return Ok(Some(bytes));
+            }
+            chunk.reserve_exact(size - chunk.len());
             chunk.extend_from_slice(&bytes);
         }
         Ok((size > 0).then(|| chunk.into()))
