@@ -18,10 +18,12 @@ pub use topics::{config, create_topic, describe, grow_topic, metadata, set_reten
 
 use crate::{
     client::{Client, event_outcome, millis, poll},
+    errors::Failure,
     native::Owned,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Long enough for a new topic to get its leaders, or a dead leader to be replaced.
 const RETRY_FOR: Duration = Duration::from_secs(15);
 
@@ -52,12 +54,19 @@ fn request(
     action: &str,
     send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
 ) -> Result<Owned<sys::rd_kafka_event_t>> {
+    // If a group's request times out and its coordinator then comes back, librdkafka 2.16 uses freed
+    // memory. So it gets all the time that it takes, and we stop waiting by ourselves.
+    let to_coordinator = matches!(
+        operation,
+        Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS
+            | Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS
+    );
     // SAFETY: new options are ours to free, and a request copies them.
     let options = unsafe {
         let options = sys::rd_kafka_AdminOptions_new(client.ptr(), operation);
         sys::rd_kafka_AdminOptions_set_request_timeout(
             options,
-            millis(REQUEST_TIMEOUT),
+            millis(if to_coordinator { LONGEST_TIMEOUT } else { REQUEST_TIMEOUT }),
             std::ptr::null_mut(),
             0,
         );
@@ -65,6 +74,7 @@ fn request(
     };
     let replies = client.new_queue();
     send(options.ptr(), replies.ptr());
+    let sent = Instant::now();
     loop {
         let reply = poll(&replies, Duration::from_millis(100));
         client.check()?;
@@ -72,6 +82,11 @@ fn request(
             event_outcome(&reply).map_err(|failure| client.explain(&failure, action))?;
             client.note_answer();
             return Ok(reply);
+        }
+        if to_coordinator && sent.elapsed() > REQUEST_TIMEOUT {
+            let timed_out =
+                Failure::new(sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__TIMED_OUT, String::new());
+            return Err(client.explain(&timed_out, action));
         }
     }
 }
