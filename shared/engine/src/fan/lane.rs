@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
+use futures::{future::select_all, lock::Mutex};
+
 use super::{
     Fault,
     cursor::{Cursor, Place},
@@ -85,10 +87,10 @@ impl<'a> Lane<'a> {
                 context.pause(Duration::from_millis(20 * waits.min(25))).await;
                 continue;
             }
-            let turns = &self.run.turns[self.number as usize % self.run.turns.len()];
-            let Some(_turn) = turn.take().or_else(|| turns.try_lock()) else {
+            let turns = &self.run.turns;
+            let Some(_turn) = turn.take().or_else(|| turns.iter().find_map(Mutex::try_lock)) else {
                 // What was seen will be stale by then.
-                turn = Some(turns.lock().await);
+                turn = Some(select_all(turns.iter().map(Mutex::lock)).await.0);
                 continue;
             };
 

@@ -18,8 +18,10 @@ use crate::{
     log::{Destination, Mark, TopicConfig},
 };
 
-/// Each takes a producer and some 15 MiB. Further lanes wait their turn, or take another process.
-const LANES_AT_ONCE: usize = 4;
+/// One a core, within these bounds. Each takes some 20 MiB, and more only crowd the caches. Further
+/// lanes wait their turn, or take another process.
+const MIN_LANES_AT_ONCE: usize = 2;
+const MAX_LANES_AT_ONCE: usize = 3;
 
 pub struct Run<'a> {
     pub context: &'a Context,
@@ -27,7 +29,7 @@ pub struct Run<'a> {
     pub topics: Topics,
     pub cursor_topic: CursorTopic,
     pub token: String,
-    pub turns: [Mutex<()>; LANES_AT_ONCE],
+    pub turns: Vec<Mutex<()>>,
     pub fetched_ahead: Budget,
     /// Whether this run has moved a cursor.
     pub progressed: Cell<bool>,
@@ -60,7 +62,9 @@ impl<'a> Run<'a> {
             topics,
             cursor_topic,
             token: context.token(),
-            turns: Default::default(),
+            turns: (0..context.host.cores().clamp(MIN_LANES_AT_ONCE, MAX_LANES_AT_ONCE))
+                .map(|_| Mutex::new(()))
+                .collect(),
             fetched_ahead: Budget::default(),
             progressed: Cell::default(),
             config: OnceCell::new(),
