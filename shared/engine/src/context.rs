@@ -99,6 +99,27 @@ impl Context {
         Duration::from_millis(base + self.host.random() % (base / 4))
     }
 
+    /// Repeats `work` until told to stop, riding out what passes. Any other error stops the whole run.
+    pub async fn persist(&self, mut work: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+        let mut failures = 0;
+        while !self.should_stop() {
+            let started = self.now();
+            match work().await {
+                Ok(()) => failures = 0,
+                Err(error) if error.passes() => {
+                    failures = if self.since(started) > Duration::from_secs(120) { 1 } else { failures + 1 };
+                    tracing::warn!("trying again: {error}");
+                    self.pause(self.backoff(failures)).await;
+                }
+                Err(error) => {
+                    self.stop();
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Starts CPU or disk work at once, and resolves to its result.
     pub fn compute<T, W>(&self, work: W) -> impl Future<Output = T> + use<T, W>
     where

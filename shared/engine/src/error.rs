@@ -58,6 +58,11 @@ impl Error {
         Error::new(ErrorKind::Fenced, message)
     }
 
+    /// Whether trying again may help, with nothing changed.
+    pub fn passes(&self) -> bool {
+        matches!(self.kind, ErrorKind::Transient | ErrorKind::Fenced)
+    }
+
     /// `repair` is what follows `millrace repair` in the command that explains the way out.
     pub fn stopped(what_happened: impl std::fmt::Display, repair: &str) -> Error {
         Error::new(ErrorKind::Stopped, format!("{what_happened}. To go on, see `millrace repair {repair}`"))

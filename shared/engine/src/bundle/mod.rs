@@ -30,7 +30,7 @@ use self::{
     state::{Journal, Progress},
 };
 use crate::{
-    Context, ErrorKind, Result, SetAside,
+    Context, Result, SetAside,
     commit::{Decision, Pending},
     store::list_all,
 };
@@ -45,21 +45,13 @@ pub async fn run(context: &Context, options: &Options) -> Result<()> {
         context.log()?;
     }
     let Some(interval) = options.follow else { return run_once(context, options).await };
-    let mut failures = 0;
-    while !context.should_stop() {
+    let round = async || {
         let started = context.now();
-        match run_once(context, options).await {
-            Ok(()) => failures = 0,
-            Err(error) if error.kind == ErrorKind::Transient => {
-                failures += 1;
-                tracing::warn!("trying again: {error}");
-                context.pause(context.backoff(failures)).await;
-            }
-            Err(error) => return Err(error),
-        }
+        run_once(context, options).await?;
         context.pause(interval.saturating_sub(context.since(started))).await;
-    }
-    Ok(())
+        Ok(())
+    };
+    context.persist(round).await
 }
 
 /// How the use of a listing ended.

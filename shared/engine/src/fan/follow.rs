@@ -14,7 +14,7 @@ use futures::{
 };
 
 use super::{Announcer, Options, lane::Lane, run::Run, topics::Topics};
-use crate::{Context, Error, ErrorKind, Location, Result};
+use crate::{Context, Error, Location, Result};
 
 const POLL: Duration = Duration::from_millis(100);
 const LOOK_FOR_NEW_LANES: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ const MIN_LISTING_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_FOLLOWED_OBJECTS: usize = 2_000_000;
 
 pub async fn follow(context: &Context, options: &Options) -> Result<()> {
-    persist(context, async || follow_lanes(&Run::open(context, options).await?).await).await
+    context.persist(async || follow_lanes(&Run::open(context, options).await?).await).await
 }
 
 pub async fn follow_source(
@@ -33,7 +33,7 @@ pub async fn follow_source(
     mut announcer: Announcer<'_>,
 ) -> Result<()> {
     let mut announced = Vec::new();
-    let announcing = persist(context, async || {
+    let announcing = context.persist(async || {
         let started = context.now();
         announced = announce_new(context, options, source, &mut announcer, &announced).await?;
         // Listing takes at most a tenth of the time.
@@ -42,31 +42,6 @@ pub async fn follow_source(
     });
     let (announcing, delivering) = futures::join!(announcing, follow(context, options));
     announcing.and(delivering)
-}
-
-/// Repeats `work` until told to stop, riding out what passes. Any other error stops the whole run.
-async fn persist(context: &Context, mut work: impl AsyncFnMut() -> Result<()>) -> Result<()> {
-    let mut failures = 0;
-    while !context.should_stop() {
-        let started = context.now();
-        match work().await {
-            Ok(()) => failures = 0,
-            Err(error) if passes(&error) => {
-                failures = if context.since(started) > Duration::from_secs(120) { 1 } else { failures + 1 };
-                tracing::warn!("trying again: {error}");
-                context.pause(context.backoff(failures)).await;
-            }
-            Err(error) => {
-                context.stop();
-                return Err(error);
-            }
-        }
-    }
-    Ok(())
-}
-
-fn passes(error: &Error) -> bool {
-    matches!(error.kind, ErrorKind::Transient | ErrorKind::Fenced)
 }
 
 /// Starts each lane whenever its end has moved. Returns when told to stop, or when the topics change.
@@ -106,7 +81,7 @@ async fn follow_lanes(run: &Run<'_>) -> Result<()> {
             Err(error) => outcome = Err(error),
         }
     }
-    if outcome.as_ref().is_err_and(|error| !passes(error)) {
+    if outcome.as_ref().is_err_and(|error| !error.passes()) {
         context.stop();
     }
     // The lanes at work commit and let go.

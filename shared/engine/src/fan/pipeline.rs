@@ -32,8 +32,33 @@ const POINTERS_AHEAD: usize = 32;
 /// A read ends before its pointers are worked on, so that none waits half done in memory.
 const POINTERS_PER_READ: i64 = 2000;
 
-/// Stands between an error and the pointer that it is blamed on.
-pub const WAITS_AT: &str = ". fan waits at pointer";
+/// Why the steps end early, and the offset of the pointer that was being worked on, if one was.
+pub struct Stall {
+    pub error: Error,
+    pointer: Option<i64>,
+}
+
+impl Stall {
+    fn at(offset: i64) -> impl Fn(Error) -> Stall {
+        move |error| Stall { error, pointer: Some(offset) }
+    }
+
+    /// Says which pointer holds the lane up.
+    pub fn explain(self, lane: &Lane) -> Error {
+        let Stall { error, pointer } = self;
+        let Some(offset) = pointer.filter(|_| error.kind == ErrorKind::Failed) else { return error };
+        let (lane, repair) = (lane.number, lane.run.options.target.repair());
+        Error::failed(format!(
+            "{error}. fan waits at pointer {offset} of lane {lane}; to skip it, see `millrace repair {repair}`"
+        ))
+    }
+}
+
+impl From<Error> for Stall {
+    fn from(error: Error) -> Stall {
+        Stall { error, pointer: None }
+    }
+}
 
 #[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub enum Step {
@@ -56,7 +81,7 @@ pub enum Step {
 }
 
 /// Where steps go. It never returns once the session has stopped listening.
-pub struct Steps(mpsc::Sender<Result<Step>>);
+pub struct Steps(mpsc::Sender<Result<Step, Stall>>);
 
 impl Steps {
     pub async fn send(&mut self, step: Step) {
@@ -88,14 +113,14 @@ impl<'a> Pipeline<'a> {
         Ok(Pipeline { lane, config: lane.run.config().await?, ledger: Mutex::new(None) })
     }
 
-    pub async fn run(&self, from: Place, goal: i64, steps: mpsc::Sender<Result<Step>>) {
+    pub async fn run(&self, from: Place, goal: i64, steps: mpsc::Sender<Result<Step, Stall>>) {
         let mut steps = Steps(steps);
-        if let Err(error) = self.work(from, goal, &mut steps).await {
-            let _ = steps.0.send(Err(error)).await;
+        if let Err(stall) = self.work(from, goal, &mut steps).await {
+            let _ = steps.0.send(Err(stall)).await;
         }
     }
 
-    async fn work(&self, from: Place, goal: i64, steps: &mut Steps) -> Result<()> {
+    async fn work(&self, from: Place, goal: i64, steps: &mut Steps) -> Result<(), Stall> {
         let Place { next: first, mut inside } = from;
         // Of two pointers to one object the earlier must win the claim, or objects change their order.
         let mut recent = VecDeque::new();
@@ -112,9 +137,7 @@ impl<'a> Pipeline<'a> {
                 let prepared = match pointer {
                     Ok(None) => Prepared::Nothing,
                     Ok(Some(pointer)) if repeated => Prepared::Postponed(Box::new(pointer)),
-                    Ok(Some(pointer)) => {
-                        prepare(self, offset, pointer).await.map_err(|error| self.blame(offset, error))?
-                    }
+                    Ok(Some(pointer)) => prepare(self, offset, pointer).await.map_err(Stall::at(offset))?,
                     Err(reason) => {
                         let topic = &self.lane.run.topics.pointers.name;
                         Prepared::Letters(vec![Letter::for_bad_pointer(
@@ -125,7 +148,7 @@ impl<'a> Pipeline<'a> {
                         )])
                     }
                 };
-                Ok((offset, prepared))
+                Ok::<_, Stall>((offset, prepared))
             }
         });
         let mut prepared = pin!(prepared.map(|item| async { item?.await }).buffered(POINTERS_AHEAD).fuse());
@@ -148,7 +171,7 @@ impl<'a> Pipeline<'a> {
                     Either::Right((None, _)) => break finishing.await,
                 }
             };
-            finished.map_err(|error| self.blame(offset, error))?;
+            finished.map_err(Stall::at(offset))?;
         }
         Ok(())
     }
@@ -211,17 +234,6 @@ impl<'a> Pipeline<'a> {
             steps.send(Step::CommitNow).await;
         }
         Ok(())
-    }
-
-    /// Says which pointer holds the lane up.
-    fn blame(&self, offset: i64, error: Error) -> Error {
-        if error.kind != ErrorKind::Failed {
-            return error;
-        }
-        let (lane, repair) = (self.lane.number, self.lane.run.options.target.repair());
-        Error::failed(format!(
-            "{error}{WAITS_AT} {offset} of lane {lane}; to skip it, see `millrace repair {repair}`"
-        ))
     }
 
     /// Runs `take` on the topic's claims. A topic that has no folder yet gets the one in `bucket`.

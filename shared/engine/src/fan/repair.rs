@@ -7,7 +7,7 @@ use super::{
     cursor::{Place, await_visible},
     lane::{Lane, View},
     ledger::{CursorTopic, Folder, Ledger, LostPointers},
-    pipeline::{Pipeline, Step, WAITS_AT},
+    pipeline::{Pipeline, Stall, Step},
     pointer::Pointer,
     run::Run,
     session::Session,
@@ -134,16 +134,11 @@ async fn try_next_pointer(lane: &Lane<'_>, view: &View) -> Result<Option<Fault>>
         std::future::pending().await
     });
     let first = select(reading, received.next()).await.factor_first().0;
-    match first {
-        Some(Err(error)) if error.kind == ErrorKind::Stopped => {
-            Ok(Some(Fault::EarlierClaims { lane: lane.number }))
-        }
-        Some(Err(error)) if error.kind == ErrorKind::Failed => {
-            let reason = error.message.split(WAITS_AT).next().unwrap_or_default().to_owned();
-            Ok(Some(Fault::Blocked { lane: lane.number, offset, reason }))
-        }
-        Some(Err(error)) => Err(error),
-        _ => Ok(None),
+    let Some(Err(Stall { error, .. })) = first else { return Ok(None) };
+    match error.kind {
+        ErrorKind::Stopped => Ok(Some(Fault::EarlierClaims { lane: lane.number })),
+        ErrorKind::Failed => Ok(Some(Fault::Blocked { lane: lane.number, offset, reason: error.message })),
+        _ => Err(error),
     }
 }
 

@@ -13,7 +13,7 @@ use super::{
     cursor::{Cursor, Place, await_visible},
     lane::{Lane, View},
     letter::Letter,
-    pipeline::{Pipeline, Step},
+    pipeline::{Pipeline, Stall, Step},
     run::Run,
 };
 use crate::{
@@ -100,7 +100,7 @@ impl<'a> Session<'a> {
     async fn send_all(
         &mut self,
         pipeline: &Pipeline<'_>,
-        mut steps: mpsc::Receiver<Result<Step>>,
+        mut steps: mpsc::Receiver<Result<Step, Stall>>,
     ) -> Result<()> {
         let Run { context, options, .. } = self.lane.run;
         let mut interval = options.commit_interval().min(FIRST_COMMIT);
@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
                     }
                     self.send(step).await?;
                 }
-                Either::Left((Some(Err(error)), _)) => break Err(error),
+                Either::Left((Some(Err(stall)), _)) => break Err(stall.explain(self.lane)),
                 Either::Left((None, _)) => break Ok(()),
                 Either::Right(_) => tick = context.host.sleep(TICK),
             }

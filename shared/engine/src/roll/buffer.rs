@@ -28,8 +28,6 @@ use crate::{Context, Error, Result};
 const FULL_TEXT: usize = CHUNK_SIZE - CHUNK_SIZE / 32;
 /// Less than this compresses worse by itself than with its neighbours.
 const WORTH_COMPRESSING: usize = CHUNK_SIZE / 5;
-/// One thread sorts records, and it cannot keep more cores than this busy.
-const MAX_CORES: usize = 8;
 /// Bounds the memory that the list of what is on disk takes.
 const MAX_PIECES: usize = 400_000;
 
@@ -188,7 +186,7 @@ impl<'a> Buffer<'a> {
         });
         let joiner = Joiner::new(compression.codec());
         let header = Bytes::from_static(joiner.header());
-        let chunks = chunks.buffered(context.host.cores().min(MAX_CORES));
+        let chunks = chunks.buffered(context.host.cores());
         let body = stream::try_unfold(Some((chunks, joiner)), |open| async move {
             let Some((mut chunks, mut joiner)) = open else { return Ok(None) };
             let Some(chunk) = chunks.next().await else { return Ok(Some((joiner.trailer().into(), None))) };
@@ -234,7 +232,7 @@ impl<'a> Buffer<'a> {
     }
 
     async fn compress(&mut self, index: usize) {
-        if self.compressing.len() >= self.context.host.cores().min(MAX_CORES) + 2 {
+        if self.compressing.len() >= self.context.host.cores() + 2 {
             self.collect_one().await;
         }
         let output = &mut self.outputs[index];

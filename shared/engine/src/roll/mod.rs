@@ -34,7 +34,7 @@ pub(crate) use status::{has_run, obstacle};
 pub(crate) use table::Table;
 pub use table::{Catalog, Partition};
 
-use crate::{Context, ErrorKind, Result};
+use crate::{Context, Result};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(30);
 /// How often a run that follows asks whether a roll is due.
@@ -57,22 +57,11 @@ pub async fn run(context: &Context, options: &Options) -> Result<()> {
     let interval = options.interval.unwrap_or(FOLLOW_INTERVAL);
     let interval = interval - (interval / 5).min(2 * POLL);
     run.round(Some(interval).filter(|_| !options.flush)).await?;
-    let mut failures = 0;
-    loop {
-        let pause = (interval / 4).clamp(POLL / 20, POLL);
-        context.pause(if failures == 0 { pause } else { context.backoff(failures) }).await;
-        if context.should_stop() {
-            return Ok(());
-        }
-        failures = match run.round(Some(interval)).await {
-            Ok(()) => 0,
-            Err(error) if error.kind == ErrorKind::Transient => {
-                tracing::warn!("{error}");
-                failures + 1
-            }
-            Err(error) => return Err(error),
-        };
-    }
+    let round = async || {
+        context.pause((interval / 4).clamp(POLL / 20, POLL)).await;
+        if context.should_stop() { Ok(()) } else { run.round(Some(interval)).await }
+    };
+    context.persist(round).await
 }
 
 struct Run<'a> {

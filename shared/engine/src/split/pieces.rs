@@ -24,7 +24,6 @@ use crate::{
 
 /// Each holds up to 15 MiB.
 const PIECES_AT_ONCE: usize = 4;
-const MAX_COMPRESSING: usize = 8;
 
 pub struct Piece {
     pub location: Location,
@@ -150,8 +149,7 @@ fn compress(context: &Context, codec: Codec, text: impl Stream<Item = Bytes>) ->
         Codec::None => std::future::ready(compression.compress(text)).left_future(),
         _ => context.compute(move || compression.compress(text)).right_future(),
     });
-    let chunks =
-        chunks.buffered(context.host.cores().min(MAX_COMPRESSING) + 1).map(Some).chain(stream::iter([None]));
+    let chunks = chunks.buffered(context.host.cores() + 1).map(Some).chain(stream::iter([None]));
     let mut joiner = Joiner::new(codec);
     stream::iter([Bytes::from_static(joiner.header())]).chain(chunks.map(move |chunk| match chunk {
         Some(Chunk { bytes, checksum }) => {
