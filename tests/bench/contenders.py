@@ -158,9 +158,9 @@ OURS = (COMMAND, FUNCTION)
 PYTHON = Contender("Python", "peer", _driven(_python))
 RECOMPRESS = Contender("Decompress and compress again", "peer", _driven(_python))
 JAVA_PRODUCER = _java("Java producer", "peer", "Producing", "kafka-streams", "aws-s3")
-JAVA_PRODUCER_EACH = _java(
-    "Java, a transaction an object", "aside", "Producing", "kafka-streams", "aws-s3", each="true"
-)
+_EACH = ("aside", "Producing", "kafka-streams", "aws-s3")
+JAVA_EACH = _java("Java, a transaction an object", *_EACH, each="true")
+JAVA_EACH_CLAIMED = _java("Java, a claim and a transaction an object", *_EACH, each="1", claims="1")
 STREAMS_APP = _java("Kafka Streams", "peer", "Streaming", "kafka-streams", "aws-s3")
 JAVA_CONSUMER = _java("Java consumer", "peer", "Consuming", "kafka-streams", "aws-s3")
 JAVA_CONSUMER_FAST = _java(

@@ -115,10 +115,6 @@ impl Client {
         self.instance.ptr()
     }
 
-    pub fn has_topic(&self, name: &str) -> bool {
-        lock(&self.topics).contains_key(name)
-    }
-
     /// A handle that lives as long as the client.
     pub fn topic(&self, name: &str) -> Result<*mut sys::rd_kafka_topic_t> {
         let mut topics = lock(&self.topics);

@@ -13,9 +13,11 @@ mod iam;
 mod loans;
 mod msk;
 mod native;
+mod placing;
 mod producer;
 mod reader;
 mod secret;
+mod transaction;
 
 use std::{cell::RefCell, ops::Range, sync::Arc};
 
@@ -115,7 +117,7 @@ impl Log for KafkaLog {
 
     async fn producer(&self, transactional_id: &str, max_message_bytes: usize) -> Result<Box<dyn Producer>> {
         Ok(Box::new(
-            producer::Transactional::start(&self.cluster, transactional_id, max_message_bytes).await?,
+            transaction::Transactional::start(&self.cluster, transactional_id, max_message_bytes).await?,
         ))
     }
 

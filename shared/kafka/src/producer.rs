@@ -1,19 +1,16 @@
-//! Producing in batches, with and without transactions.
+//! Producing in batches.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
+    collections::HashMap,
     ffi::c_void,
     ptr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use async_trait::async_trait;
 use millrace_codec::{Batch, Entry, Record};
-use millrace_engine::{
-    Error, Result,
-    log::{Committed, Destination, Producer},
-};
+use millrace_engine::{Result, log::Destination};
 use rdkafka::{
     bindings::{self as sys, rd_kafka_vtype_t as Field, rd_kafka_vu_s__bindgen_ty_1 as FieldValue},
     types::RDKafkaErrorCode as Name,
@@ -22,16 +19,16 @@ use rdkafka::{
 use crate::{
     Cluster, admin,
     client::{Client, lock, millis},
-    cluster::RETRY_BACKOFF,
     errors::{Failure, NO_ERROR},
+    placing::{Placed, alike, place},
 };
 
-const TRANSACTION_CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const ABORT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The broker has the last word on the size of what is appended.
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// Few enough for their descriptions to stay in the processor's cache.
 const RECORDS_PER_CALL: usize = 1024;
+/// As long as Java's producer takes to notice new partitions.
+const PARTITIONS_HOLD_FOR: Duration = Duration::from_secs(300);
 const WORTH_LENDING: usize = 64 << 10;
 const MAX_LENT_BYTES: usize = 6 << 20;
 const FEW_BYTES: u64 = 256 << 10;
@@ -42,27 +39,28 @@ const PAUSES_PER_HURRY: u32 = 4;
 const FIRST_HURRY: Duration = Duration::from_millis(10);
 
 pub struct Sender {
-    client: Arc<Client>,
+    pub client: Arc<Client>,
     unfinished: Cell<bool>,
+    /// Each topic's number of partitions, and when that was asked.
+    partitions: RefCell<HashMap<String, (i32, Instant)>>,
 }
 
 impl Sender {
     pub fn plain(cluster: &Cluster) -> Result<Sender> {
-        Ok(Sender {
-            client: Client::producer(cluster, None, MAX_APPENDED_BYTES)?,
-            unfinished: Cell::default(),
-        })
+        Client::producer(cluster, None, MAX_APPENDED_BYTES).map(Sender::new)
+    }
+
+    pub fn new(client: Arc<Client>) -> Sender {
+        Sender { client, unfinished: Cell::default(), partitions: RefCell::default() }
     }
 
     pub async fn send(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
-        if !self.client.has_topic(to.topic) {
-            self.look_up(to.topic).await?;
-        }
+        let placed = place(batch, to.partition, self.count_partitions(to.topic).await?);
         let topic = self.client.topic(to.topic)?;
-        let lent = self.lend(topic, to.partition, batch).await?;
+        let lent = self.lend(topic, batch, &placed).await?;
         let (mut queued, mut pauses) = (0, 0);
-        while queued < batch.len() {
-            let (count, outcome) = self.enqueue(topic, to.partition, batch, queued, lent);
+        while queued < placed.len() {
+            let (count, outcome) = self.enqueue(topic, batch, &placed[queued..], lent);
             queued += count;
             match outcome {
                 Ok(()) => {}
@@ -85,13 +83,18 @@ impl Sender {
     }
 
     /// Lets librdkafka read a large batch for one partition where it lies. False if it is to be copied.
-    async fn lend(&self, topic: *mut sys::rd_kafka_topic_t, partition: i32, batch: &Batch) -> Result<bool> {
-        let in_one_run = |record| is_plain(record) && partition_of(record, partition) == partition;
+    async fn lend(
+        &self,
+        topic: *mut sys::rd_kafka_topic_t,
+        batch: &Batch,
+        placed: &[Placed],
+    ) -> Result<bool> {
         // A send that was cut short has not put in what the loans count on.
         if self.unfinished.replace(true) {
             self.flush().await?;
         }
-        if batch.data.len() < WORTH_LENDING || !batch.iter().all(in_one_run) {
+        let Some(&Placed { partition: partition @ 0.., .. }) = placed.first() else { return Ok(false) };
+        if batch.data.len() < WORTH_LENDING || alike(placed).len() < placed.len() {
             return Ok(false);
         }
         // SAFETY: the client is valid.
@@ -105,36 +108,39 @@ impl Sender {
         Ok(true)
     }
 
-    /// Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or for
-    /// its producer id. The first request connects it to a broker, and the second's reply prompts both.
-    async fn look_up(&self, topic: &str) -> Result<()> {
-        let names = [topic.to_owned()];
+    /// Zero if the brokers do not know the topic.
+    async fn count_partitions(&self, topic: &str) -> Result<i32> {
+        if let Some((count, asked)) = self.partitions.borrow().get(topic)
+            && asked.elapsed() < PARTITIONS_HOLD_FOR
+        {
+            return Ok(*count);
+        }
+        let name = topic.to_owned();
+        // Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or
+        // for its producer id. This reply prompts both.
         let look_up = move |client: &Client| {
-            admin::describe(client, &names)?;
-            admin::metadata(client, client.topic(&names[0])?).map(drop)
+            admin::connect(client)?;
+            admin::metadata(client, client.topic(&name)?)
         };
-        self.client.blocking(look_up).await
+        let count = self.client.blocking(look_up).await?.first().map_or(0, |&(_, count)| count);
+        self.partitions.borrow_mut().insert(topic.to_owned(), (count, Instant::now()));
+        Ok(count)
     }
 
-    /// Queues some records from `first` on. Returns how many went in before the first failure.
+    /// Queues the first few of `placed`. Returns how many went in before the first failure.
     fn enqueue(
         &self,
         topic: *mut sys::rd_kafka_topic_t,
-        fallback: i32,
         batch: &Batch,
-        first: usize,
+        placed: &[Placed],
         lent: bool,
     ) -> (usize, Result<(), Failure>) {
-        let mut records = batch.records_from(first).peekable();
-        let Some(&head) = records.peek() else { return (0, Ok(())) };
-        let partition = partition_of(head, fallback);
-        if !is_plain(head) {
-            let outcome = self.enqueue_whole(topic, partition, head);
+        let (partition, run) = (placed[0].partition, alike(&placed[..placed.len().min(RECORDS_PER_CALL)]));
+        if run.is_empty() {
+            let outcome = self.enqueue_whole(topic, partition, placed[0].record(batch));
             return (outcome.is_ok().into(), outcome);
         }
-        let alike = |record: &Record| is_plain(*record) && partition_of(*record, fallback) == partition;
-        let mut messages = Vec::with_capacity(records.len().min(RECORDS_PER_CALL));
-        messages.extend(records.take(RECORDS_PER_CALL).take_while(alike).map(message));
+        let mut messages: Vec<_> = run.iter().map(|placed| message(placed.record(batch))).collect();
         let count = messages.len() as i32;
         let flags = if lent { 0 } else { sys::RD_KAFKA_MSG_F_COPY };
         // SAFETY: the messages point into the batch. They are copied, or the client keeps their buffer.
@@ -223,18 +229,6 @@ fn is_scattered(batch: &Batch) -> bool {
     head.key().is_some() || head.entry.partition != Entry::ANY_PARTITION || batch.value_bytes() < FEW_BYTES
 }
 
-fn is_plain(record: Record) -> bool {
-    record.entry.timestamp == Entry::NO_TIMESTAMP && record.headers().len() == 0
-}
-
-/// [`Entry::ANY_PARTITION`] is also librdkafka's word for "by the key".
-fn partition_of(record: Record, fallback: i32) -> i32 {
-    match record.entry.partition {
-        Entry::ANY_PARTITION if record.key().is_none() => fallback,
-        partition => partition,
-    }
-}
-
 fn raw(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
     bytes.map_or((ptr::null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
 }
@@ -252,84 +246,5 @@ fn message(record: Record) -> sys::rd_kafka_message_t {
         key_len,
         offset: 0,
         _private,
-    }
-}
-
-pub struct Transactional {
-    sender: Sender,
-    id: String,
-    open: bool,
-}
-
-type TransactionCall = unsafe extern "C" fn(*mut sys::rd_kafka_t, i32) -> *mut sys::rd_kafka_error_t;
-
-impl Transactional {
-    pub async fn start(cluster: &Cluster, id: &str, max_message_bytes: usize) -> Result<Transactional> {
-        let sender = Sender {
-            client: Client::producer(cluster, Some(id), max_message_bytes)?,
-            unfinished: Cell::default(),
-        };
-        let producer = Transactional { sender, id: id.to_owned(), open: false };
-        // The caller has just read from these brokers, so their being down is no wrong address.
-        producer.sender.client.note_answer();
-        producer.call("start", sys::rd_kafka_init_transactions, TRANSACTION_CALL_TIMEOUT).await?;
-        Ok(producer)
-    }
-
-    /// Returns how long the call took.
-    async fn call(&self, verb: &str, call: TransactionCall, timeout: Duration) -> Result<Duration> {
-        let action = format!("{verb} a transaction as {}", self.id);
-        let timed = move |client: &Client| -> Result<Duration, Error> {
-            let started = Instant::now();
-            // SAFETY: the client is valid, and the error is ours.
-            let outcome = unsafe { Failure::check_owned(call(client.ptr(), millis(timeout))) };
-            outcome.map(|()| started.elapsed()).map_err(|failure| client.explain(&failure, &action))
-        };
-        self.sender.client.blocking(timed).await
-    }
-}
-
-#[async_trait(?Send)]
-impl Producer for Transactional {
-    async fn send(&mut self, to: Destination<'_>, batch: &Batch) -> Result<()> {
-        if !self.open {
-            let client = &self.sender.client;
-            // SAFETY: the client is valid, and the error is ours. The call makes no request.
-            unsafe { Failure::check_owned(sys::rd_kafka_begin_transaction(client.ptr())) }
-                .map_err(|failure| client.explain(&failure, "begin a transaction"))?;
-            self.open = true;
-        }
-        self.sender.send(to, batch).await
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        self.sender.flush().await
-    }
-
-    async fn commit(&mut self) -> Result<Committed> {
-        if !self.open {
-            return Ok(Committed::Cleanly);
-        }
-        self.flush().await?;
-        let took = self.call("commit", sys::rd_kafka_commit_transaction, TRANSACTION_CALL_TIMEOUT).await?;
-        self.open = false;
-        // librdkafka does not say whether it retried, but it cannot have in less than its backoff.
-        Ok(if took < RETRY_BACKOFF * 3 / 4 { Committed::Cleanly } else { Committed::AfterRetry })
-    }
-
-    async fn abort(self: Box<Self>) {
-        if self.open {
-            // Undelivered records hold the abort up until their reports are served.
-            // SAFETY: the client is valid.
-            unsafe { sys::rd_kafka_purge(self.sender.client.ptr(), sys::RD_KAFKA_PURGE_F_QUEUE) };
-            let abort = std::pin::pin!(self.call("abort", sys::rd_kafka_abort_transaction, ABORT_TIMEOUT));
-            let serve = std::pin::pin!(async {
-                loop {
-                    let _ = self.sender.client.check();
-                    tokio::time::sleep(Duration::from_millis(5)).await;
-                }
-            });
-            futures::future::select(abort, serve).await;
-        }
     }
 }

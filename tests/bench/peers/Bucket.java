@@ -51,6 +51,11 @@ record Bucket(String name, String prefix) {
                 RequestBody.fromContentProvider(body::stream, body.size(), "application/octet-stream"));
     }
 
+    /** Fails if another has written that key. */
+    void claim(String key) {
+        S3.putObject(put -> put.bucket(name).key(key).ifNoneMatch("*"), RequestBody.fromString(key));
+    }
+
     void delete(List<String> keys) {
         for (int start = 0; start < keys.size(); start += 1000) {
             List<ObjectIdentifier> batch = keys.subList(start, Math.min(start + 1000, keys.size())).stream()

@@ -4,7 +4,10 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
-/** fan on Java's transactional producer. It commits every few seconds, or with `each` after each object. */
+/**
+ * fan on Java's transactional producer. It commits every few seconds, or with `each` after each object.
+ * With `claims` it claims each object first, as it must if objects can be announced twice.
+ */
 public final class Producing {
     static final Map<String, Object> TUNING = Map.of(
             "compression.type", "lz4", "linger.ms", 20, "batch.size", 1_000_000,
@@ -27,6 +30,9 @@ public final class Producing {
             int objects = 0;
             long committed = System.nanoTime();
             for (String key : source.keys()) {
+                if (settings.containsKey("claims")) {
+                    source.claim("claims/" + topic + "/" + key);
+                }
                 Integer partition = objects++ % partitions;
                 Lines.each(source.open(key), line -> producer.send(new ProducerRecord<>(topic, partition, null, line)));
                 if (settings.containsKey("each") || System.nanoTime() - committed > COMMIT_NANOS) {

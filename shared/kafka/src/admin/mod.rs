@@ -47,6 +47,13 @@ pub async fn retrying<T: Send + 'static>(
     }
 }
 
+/// librdkafka drops its first connection once it knows the brokers, and is slow to open another by itself.
+pub fn connect(client: &Client) -> Result<()> {
+    // SAFETY: the client, the options and the queue are valid.
+    let ask = |options: *mut _, queue| unsafe { sys::rd_kafka_DescribeCluster(client.ptr(), options, queue) };
+    request(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER, "reach the brokers", ask).map(drop)
+}
+
 /// Sends a request with `send`, given its options and its reply queue, and waits for the reply.
 fn request(
     client: &Client,

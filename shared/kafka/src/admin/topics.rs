@@ -16,11 +16,12 @@ use crate::{
 };
 
 pub fn topic_names(client: &Client) -> Result<Vec<String>> {
-    metadata(client, ptr::null_mut())
+    Ok(metadata(client, ptr::null_mut())?.into_iter().map(|(name, _)| name).collect())
 }
 
-/// Asks about one topic, or all if it is null. librdkafka learns their leaders from the reply.
-pub fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<String>> {
+/// The name and the number of partitions of one topic, or of all if it is null. librdkafka learns their
+/// leaders from the reply.
+pub fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<(String, i32)>> {
     let mut reply = ptr::null();
     // SAFETY: on success `reply` is ours, and is freed once the names are copied.
     unsafe {
@@ -38,10 +39,10 @@ pub fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Ve
             client.explain(&failure, "list the topics")
         })?;
         let topics = nullable_slice((*reply).topics, (*reply).topic_cnt as usize).unwrap_or_default();
-        let names = topics.iter().map(|topic| string(topic.topic)).collect();
+        let found = topics.iter().map(|topic| (string(topic.topic), topic.partition_cnt)).collect();
         sys::rd_kafka_metadata_destroy(reply);
         client.note_answer();
-        Ok(names)
+        Ok(found)
     }
 }
 
