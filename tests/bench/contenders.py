@@ -157,10 +157,12 @@ OURS = (COMMAND, FUNCTION)
 
 PYTHON = Contender("Python", "peer", _driven(_python))
 RECOMPRESS = Contender("Decompress and compress again", "peer", _driven(_python))
-JAVA_PRODUCER = _java("Java producer", "peer", "Producing", "kafka-streams", "aws-s3")
-_EACH = ("aside", "Producing", "kafka-streams", "aws-s3")
-JAVA_EACH = _java("Java, a transaction an object", *_EACH, each="true")
-JAVA_EACH_CLAIMED = _java("Java, a claim and a transaction an object", *_EACH, each="1", claims="1")
+_PRODUCING = ("Producing", "kafka-streams", "aws-s3")
+JAVA_PRODUCER = _java("Java producer", "peer", *_PRODUCING)
+JAVA_EACH = _java("Java, a transaction an object, no claims", "aside", *_PRODUCING, each="true")
+JAVA_EACH_CLAIMED = _java(
+    "Java, a transaction an object", "peer", *_PRODUCING, each="true", claims="true"
+)
 STREAMS_APP = _java("Kafka Streams", "peer", "Streaming", "kafka-streams", "aws-s3")
 JAVA_CONSUMER = _java("Java consumer", "peer", "Consuming", "kafka-streams", "aws-s3")
 JAVA_CONSUMER_FAST = _java(

@@ -32,8 +32,8 @@ def per_cpu(times: float, only: str = "") -> Goal:
     return _ratio("per CPU", "peer", lambda row: row.per_cpu, times, only)
 
 
-def by_clock(times: float = 1, role: Role = "peer") -> Goal:
-    return _ratio("by the clock", role, lambda row: row.per_second, times)
+def by_clock(times: float = 1) -> Goal:
+    return _ratio("by the clock", "peer", lambda row: row.per_second, times)
 
 
 near_bare = _ratio("per CPU", "bare", lambda row: row.per_cpu, 0.75)

@@ -71,8 +71,7 @@ def _goals(suite: str, results: Results) -> Table:
         if _found(outcome, "growth"):
             continue
         ours = having("ours", outcome.rows)
-        others = having("peer", outcome.rows) or having("aside", outcome.rows)
-        best = max(others, key=lambda row: row.per_cpu, default=None)
+        best = max(having("peer", outcome.rows), key=lambda row: row.per_cpu, default=None)
         yield (
             name,
             " / ".join(figure(row.per_cpu) for row in ours),

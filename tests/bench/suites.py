@@ -95,9 +95,10 @@ def formats() -> Iterator[Case]:
 
 def _small_objects(lab: Lab) -> Outcome:
     measured = rows(lab, partial(fan_small, count=10_000, each=1000), OURS)
-    # Its rate does not depend on the count, and all of them would take minutes.
-    measured += rows(lab, partial(fan_small, count=500, each=1000), [who.JAVA_PRODUCER_EACH])
-    return judged(measured, [by_clock(5, "aside")])
+    # Their rate does not depend on the count, and all of them would take minutes.
+    few = partial(fan_small, count=500, each=1000)
+    measured += rows(lab, few, [who.JAVA_EACH_CLAIMED, who.JAVA_EACH])
+    return judged(measured, [by_clock(5)])
 
 
 def shapes() -> Iterator[Case]:

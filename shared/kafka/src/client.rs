@@ -130,11 +130,6 @@ impl Client {
         Ok(topics.entry(name.to_owned()).or_insert(topic).ptr())
     }
 
-    pub fn new_queue(&self) -> Owned<sys::rd_kafka_queue_t> {
-        // SAFETY: a new queue is ours to free.
-        unsafe { Owned::made(sys::rd_kafka_queue_new(self.ptr()), sys::rd_kafka_queue_destroy) }
-    }
-
     pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Client) -> T + Send + 'static,
@@ -151,7 +146,7 @@ impl Client {
     /// Serves the background events. Fails where waiting any longer is pointless.
     pub fn check(&self) -> Result<()> {
         let mut health = lock(&self.health);
-        while let Some(event) = poll(&self.events, Duration::ZERO) {
+        while let Some(event) = poll(&self.events) {
             health.take_in(&event);
         }
         if let Some(fatal) = self.fatal_failure() {
@@ -223,9 +218,9 @@ impl Health {
     }
 }
 
-pub fn poll(queue: &Owned<sys::rd_kafka_queue_t>, wait: Duration) -> Option<Owned<sys::rd_kafka_event_t>> {
+pub fn poll(queue: &Owned<sys::rd_kafka_queue_t>) -> Option<Owned<sys::rd_kafka_event_t>> {
     // SAFETY: the queue is valid, and a polled event is ours to free.
-    unsafe { Owned::new(sys::rd_kafka_queue_poll(queue.ptr(), millis(wait)), sys::rd_kafka_event_destroy) }
+    unsafe { Owned::new(sys::rd_kafka_queue_poll(queue.ptr(), 0), sys::rd_kafka_event_destroy) }
 }
 
 pub fn event_outcome(event: &Owned<sys::rd_kafka_event_t>) -> Result<(), Failure> {

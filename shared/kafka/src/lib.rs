@@ -15,6 +15,7 @@ mod msk;
 mod native;
 mod placing;
 mod producer;
+mod queue;
 mod reader;
 mod secret;
 mod transaction;
@@ -62,45 +63,35 @@ impl KafkaLog {
 #[async_trait(?Send)]
 impl Log for KafkaLog {
     async fn topic_names(&self) -> Result<Vec<String>> {
-        self.consumer.blocking(admin::topic_names).await
+        admin::topic_names(&self.consumer).await
     }
 
     async fn describe(&self, names: &[&str]) -> Result<Vec<Option<Topic>>> {
-        let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
-        admin::retrying(&self.consumer, move |client| admin::describe(client, &names)).await
+        admin::retrying(|| admin::describe(&self.consumer, names)).await
     }
 
     async fn config(&self, topic: &str) -> Result<TopicConfig> {
-        let topic = topic.to_owned();
-        admin::retrying(&self.consumer, move |client| admin::config(client, &topic)).await
+        admin::retrying(|| admin::config(&self.consumer, topic)).await
     }
 
     async fn denied(&self, topic: &str) -> Result<Vec<Permission>> {
-        let topic = topic.to_owned();
-        admin::retrying(&self.consumer, move |client| admin::denied(client, &topic)).await
+        admin::retrying(|| admin::denied(&self.consumer, topic)).await
     }
 
     async fn create_topic(&self, name: &str, partitions: i32, retention: Retention) -> Result<()> {
-        let name = name.to_owned();
-        admin::retrying(&self.consumer, move |client| {
-            admin::create_topic(client, &name, partitions, retention)
-        })
-        .await
+        admin::retrying(|| admin::create_topic(&self.consumer, name, partitions, retention)).await
     }
 
     async fn set_retention(&self, topic: &str, retention: Retention) -> Result<()> {
-        let topic = topic.to_owned();
-        admin::retrying(&self.consumer, move |client| admin::set_retention(client, &topic, retention)).await
+        admin::retrying(|| admin::set_retention(&self.consumer, topic, retention)).await
     }
 
     async fn grow_topic(&self, name: &str, partitions: i32) -> Result<()> {
-        let name = name.to_owned();
-        admin::retrying(&self.consumer, move |client| admin::grow_topic(client, &name, partitions)).await
+        admin::retrying(|| admin::grow_topic(&self.consumer, name, partitions)).await
     }
 
     async fn offsets(&self, topic: &str, partitions: &[i32], mark: Mark) -> Result<Vec<i64>> {
-        let (topic, partitions) = (topic.to_owned(), partitions.to_vec());
-        admin::retrying(&self.consumer, move |client| admin::offsets(client, &topic, &partitions, mark)).await
+        admin::retrying(|| admin::offsets(&self.consumer, topic, partitions, mark)).await
     }
 
     fn read(&self, topic: &str, ranges: Vec<(i32, Range<i64>)>) -> LocalBoxStream<'_, Result<Fetched>> {
@@ -122,18 +113,10 @@ impl Log for KafkaLog {
     }
 
     async fn set_group_offsets(&self, group: &str, topic: &str, offsets: &[(i32, i64)]) -> Result<()> {
-        let (group, topic, offsets) = (group.to_owned(), topic.to_owned(), offsets.to_vec());
-        admin::retrying(&self.consumer, move |client| {
-            admin::set_group_offsets(client, &group, &topic, &offsets)
-        })
-        .await
+        admin::retrying(|| admin::set_group_offsets(&self.consumer, group, topic, offsets)).await
     }
 
     async fn group_offsets(&self, group: &str, topic: &str, partitions: &[i32]) -> Result<Vec<Option<i64>>> {
-        let (group, topic, partitions) = (group.to_owned(), topic.to_owned(), partitions.to_vec());
-        admin::retrying(&self.consumer, move |client| {
-            admin::group_offsets(client, &group, &topic, &partitions)
-        })
-        .await
+        admin::retrying(|| admin::group_offsets(&self.consumer, group, topic, partitions)).await
     }
 }

@@ -31,12 +31,13 @@ const RECORDS_PER_CALL: usize = 1024;
 const PARTITIONS_HOLD_FOR: Duration = Duration::from_secs(300);
 const WORTH_LENDING: usize = 64 << 10;
 const MAX_LENT_BYTES: usize = 6 << 20;
+const FEW_RECORDS: usize = 1000;
 const FEW_BYTES: u64 = 256 << 10;
 /// librdkafka spins for as long as it is hurried with a backlog, so that is done briefly, with pauses.
 const PAUSE: Duration = Duration::from_millis(2);
 const PAUSES_PER_HURRY: u32 = 4;
 /// Long enough for a few records to be delivered in one go.
-const FIRST_HURRY: Duration = Duration::from_millis(10);
+const FIRST_HURRY: Duration = Duration::from_millis(5);
 
 pub struct Sender {
     pub client: Arc<Client>,
@@ -97,10 +98,9 @@ impl Sender {
         if batch.data.len() < WORTH_LENDING || alike(placed).len() < placed.len() {
             return Ok(false);
         }
-        // SAFETY: the client is valid.
-        let held = unsafe { sys::rd_kafka_outq_len(self.client.ptr()) };
+        let held = held(&self.client);
         self.client.check()?;
-        lock(&self.client.loans).reclaim(held as usize);
+        lock(&self.client.loans).reclaim(held);
         if lock(&self.client.loans).bytes() > MAX_LENT_BYTES {
             self.flush().await?;
         }
@@ -115,14 +115,10 @@ impl Sender {
         {
             return Ok(*count);
         }
-        let name = topic.to_owned();
+        admin::connect(&self.client).await?;
         // Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or
         // for its producer id. This reply prompts both.
-        let look_up = move |client: &Client| {
-            admin::connect(client)?;
-            admin::metadata(client, client.topic(&name)?)
-        };
-        let count = self.client.blocking(look_up).await?.first().map_or(0, |&(_, count)| count);
+        let count = admin::count_partitions(&self.client, topic).await?;
         self.partitions.borrow_mut().insert(topic.to_owned(), (count, Instant::now()));
         Ok(count)
     }
@@ -201,6 +197,7 @@ impl Sender {
     pub async fn flush(&self) -> Result<()> {
         self.client
             .blocking(|client| {
+                await_full_batches(client);
                 let mut drained = hurry(client, FIRST_HURRY);
                 loop {
                     client.check()?;
@@ -214,6 +211,23 @@ impl Sender {
                 }
             })
             .await
+    }
+}
+
+/// How many records librdkafka has.
+fn held(client: &Client) -> usize {
+    // SAFETY: the client is valid.
+    unsafe { sys::rd_kafka_outq_len(client.ptr()) as usize }
+}
+
+/// They go out unhurried, so this waits for as long as a large queue keeps shrinking.
+fn await_full_batches(client: &Client) {
+    let mut before = usize::MAX;
+    while let now @ FEW_RECORDS.. = held(client)
+        && now < before
+    {
+        before = now;
+        std::thread::sleep(PAUSE);
     }
 }
 

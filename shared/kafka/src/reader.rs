@@ -19,7 +19,8 @@ use rdkafka::{bindings as sys, types::RDKafkaErrorCode as Name};
 use crate::{
     client::{Client, lock},
     errors::{Failure, NO_ERROR},
-    native::{Owned, nullable_slice, string},
+    native::{nullable_slice, string},
+    queue::Queue,
 };
 
 const BATCH_BYTES: usize = 1 << 20;
@@ -41,10 +42,8 @@ pub fn read(
         let started = Instant::now();
         while read.ready.is_empty() && !read.open.is_empty() {
             // Only the waiting is done elsewhere, so dropping the stream ends the read at once.
-            if read.queued() == 0 {
-                read.wait().await;
-                read.client.check()?;
-            }
+            read.queue.wait().await;
+            read.client.check()?;
             read.pull()?;
             if read.ready.is_empty() && started.elapsed() > MAX_SILENCE {
                 return Err(Error::transient(format!(
@@ -59,7 +58,7 @@ pub fn read(
 }
 
 struct Read {
-    queue: Box<Signalled>,
+    queue: Queue,
     client: Arc<Client>,
     topic: String,
     handle: *mut sys::rd_kafka_topic_t,
@@ -74,12 +73,6 @@ struct Read {
     failure: Option<Failure>,
 }
 
-/// A queue, and what it rings when it stops being empty.
-struct Signalled {
-    queue: Owned<sys::rd_kafka_queue_t>,
-    arrived: tokio::sync::Notify,
-}
-
 struct Filling {
     partition: i32,
     left: Range<i64>,
@@ -88,7 +81,7 @@ struct Filling {
 
 impl Read {
     fn start(client: Arc<Client>, topic: String, ranges: Vec<(i32, Range<i64>)>) -> Result<Read> {
-        let queue = Box::new(Signalled { queue: client.new_queue(), arrived: tokio::sync::Notify::new() });
+        let queue = Queue::new(&client);
         let handle = client.topic(&topic)?;
         let mut read = Read {
             queue,
@@ -103,9 +96,6 @@ impl Read {
             pulled_bytes: 0,
             failure: None,
         };
-        let (queue, arrived) = (read.queue.queue.ptr(), &raw const read.queue.arrived);
-        // SAFETY: the box does not move, and dropping the read takes the callback away first.
-        unsafe { sys::rd_kafka_queue_cb_event_enable(queue, Some(ring), arrived.cast_mut().cast()) };
         read.open_more()?;
         Ok(read)
     }
@@ -121,7 +111,7 @@ impl Read {
                 )));
             }
             self.open.insert(partition, range.clone());
-            let queue = self.queue.queue.ptr();
+            let queue = self.queue.native.ptr();
             // SAFETY: the topic and the queue are valid.
             if unsafe { sys::rd_kafka_consume_start_queue(self.handle, partition, range.start, queue) } != 0 {
                 return Err(Error::failed(format!("cannot read {} from offset {}", self.topic, range.start)));
@@ -130,19 +120,10 @@ impl Read {
         Ok(())
     }
 
-    fn queued(&self) -> usize {
-        // SAFETY: the queue is valid.
-        unsafe { sys::rd_kafka_queue_length(self.queue.queue.ptr()) }
-    }
-
-    async fn wait(&self) {
-        let _ = tokio::time::timeout(Duration::from_millis(100), self.queue.arrived.notified()).await;
-    }
-
     /// Takes what is queued, up to about a batch's worth, without waiting.
     fn pull(&mut self) -> Result<()> {
         self.pulled_bytes = 0;
-        let queue = self.queue.queue.ptr();
+        let queue = self.queue.native.ptr();
         // SAFETY: the callback runs on this thread, during the call, and only it uses `self`.
         unsafe { sys::rd_kafka_consume_callback_queue(queue, 0, Some(receive), ptr::from_mut(self).cast()) };
         self.seal();
@@ -221,8 +202,6 @@ impl Read {
 impl Drop for Read {
     fn drop(&mut self) {
         self.open.keys().for_each(|&partition| self.stop(partition));
-        // SAFETY: the queue is valid. It rings under its lock, so not after this returns.
-        unsafe { sys::rd_kafka_queue_cb_event_enable(self.queue.queue.ptr(), None, ptr::null_mut()) };
     }
 }
 
@@ -258,9 +237,4 @@ unsafe extern "C" fn receive(message: *mut sys::rd_kafka_message_t, read: *mut c
             sys::rd_kafka_yield(read.client.ptr());
         }
     }
-}
-
-unsafe extern "C" fn ring(_: *mut sys::rd_kafka_t, arrived: *mut c_void) {
-    // SAFETY: `Read::start` passes its own signal, which outlives the callback.
-    unsafe { &*arrived.cast::<tokio::sync::Notify>() }.notify_one();
 }

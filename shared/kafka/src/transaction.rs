@@ -36,7 +36,7 @@ impl Transactional {
         // The caller has just read from these brokers, so their being down is no wrong address.
         producer.sender.client.note_answer();
         // A start that finds no connection tries again only half a second later.
-        admin::retrying(&producer.sender.client, admin::connect).await?;
+        admin::retrying(|| admin::connect(&producer.sender.client)).await?;
         producer.call("start", sys::rd_kafka_init_transactions, TRANSACTION_CALL_TIMEOUT).await?;
         Ok(producer)
     }

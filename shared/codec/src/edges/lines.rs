@@ -9,14 +9,22 @@ pub struct Lines {
 }
 
 impl Lines {
+    pub fn is_between_lines(&self) -> bool {
+        self.scanned == 0 && !self.parted
+    }
+
+    /// The length of the line that `text` begins with, and where the next begins. `from` is where to look.
+    #[inline]
+    pub fn first(text: &[u8], from: usize) -> Option<(usize, usize)> {
+        let end = from + memchr::memchr(b'\n', &text[from..])?;
+        Some((end - usize::from(text[..end].ends_with(b"\r")), end + 1))
+    }
+
     #[inline]
     pub fn next(&mut self, input: Input) -> Edge {
         let text = input.text;
-        let (length, next) = match memchr::memchr(b'\n', &text[self.scanned..]) {
-            Some(found) => {
-                let end = self.scanned + found;
-                (end - usize::from(text[..end].ends_with(b"\r")), end + 1)
-            }
+        let (length, next) = match Lines::first(text, self.scanned) {
+            Some(line) => line,
             None if input.eof && !text.is_empty() => (text.len(), text.len()),
             None => {
                 // The last byte may be the first of a line break.

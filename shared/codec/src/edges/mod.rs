@@ -6,7 +6,7 @@
 pub mod csv;
 mod elements;
 pub(crate) mod frames;
-mod lines;
+pub(crate) mod lines;
 mod values;
 
 use bytes::Bytes;

@@ -2,7 +2,12 @@
 
 use bytes::Bytes;
 
-use super::{Fault, PIECE_BYTES, PIECE_RECORDS, Position, Reject, pairs::Pairs, table::Table, walk::Ending};
+use super::{
+    Fault, PIECE_BYTES, PIECE_RECORDS, Position, Reject,
+    pairs::Pairs,
+    table::Table,
+    walk::{Ending, Walk},
+};
 use crate::{Batch, Entry, Field, FieldPath, Reading, Span, edges::Layout, envelope, json, json::Members};
 
 /// A piece in the making.
@@ -109,6 +114,20 @@ impl Decoder {
             decoder.decode(text, ending, position, draft)?;
             decoder.complete(text, draft)
         })
+    }
+
+    /// Takes those of the next lines that need only to be found. It leaves room in the piece for one more.
+    #[inline]
+    pub fn add_plain_lines(&self, walk: &mut Walk, draft: &mut Draft) {
+        if !matches!(self.kind, Kind::Line) || self.key.is_some() || self.encoding.is_some() {
+            return;
+        }
+        let (room, entries) = (PIECE_RECORDS - draft.rejects.len() - 1, &mut draft.batch.entries);
+        walk.pass_lines(|line, number| {
+            let fits = line.len() <= self.limit && line.end < PIECE_BYTES && entries.len() < room;
+            entries.extend(fits.then(|| Entry::new(Span::new(line.start, line.end), number)));
+            fits
+        });
     }
 
     /// Whether this is a block of records, which are then taken with [`Decoder::add_from_block`].

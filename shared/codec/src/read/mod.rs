@@ -160,6 +160,7 @@ impl Reader {
                     }
                     continue;
                 }
+                decoder.add_plain_lines(walk, draft);
                 let records = walk.position.records;
                 match walk.next()? {
                     Found::Dry => break,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Codec, Format, Reading,
-    edges::{Edge, Input, Layout, Scanner, csv, frames},
+    edges::{Edge, Input, Layout, Scanner, csv, frames, lines::Lines},
     reading::encoding_named,
     sniff,
 };
@@ -208,6 +208,22 @@ impl Walk {
             }
         };
         Ok(Some((layout, 0)))
+    }
+
+    /// A short cut through ordinary lines. It passes each for as long as `take`, given its number, has it.
+    #[inline]
+    pub fn pass_lines(&mut self, mut take: impl FnMut(Range<usize>, u64) -> bool) {
+        let is_ready = matches!(&self.scanner, Some(Scanner::Lines(lines)) if lines.is_between_lines());
+        if !is_ready || self.window.offset + (self.passed as u64) < self.resume_offset {
+            return;
+        }
+        while let Some((length @ 1.., next)) = Lines::first(&self.window.text[self.passed..], 0)
+            && take(self.passed..self.passed + length, self.position.records + 1)
+        {
+            self.passed += next;
+            self.position.records += 1;
+            self.position.offset = self.window.offset + self.passed as u64;
+        }
     }
 
     #[inline]

@@ -1,25 +1,23 @@
-//! Administrative requests. All of them block.
+//! Administrative requests.
 
 mod offsets;
 mod permissions;
 mod topics;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use millrace_engine::{ErrorKind, Result};
 use rdkafka::bindings::{self as sys, rd_kafka_admin_op_t as Operation};
 
 pub use offsets::{group_offsets, offsets, set_group_offsets};
 pub use permissions::denied;
-pub use topics::{config, create_topic, describe, grow_topic, metadata, set_retention, topic_names};
+pub use topics::{config, count_partitions, create_topic, describe, grow_topic, set_retention, topic_names};
 
 use crate::{
     client::{Client, event_outcome, millis, poll},
     errors::Failure,
     native::Owned,
+    queue::Queue,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,16 +25,11 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Long enough for a new topic to get its leaders, or a dead leader to be replaced.
 const RETRY_FOR: Duration = Duration::from_secs(15);
 
-pub async fn retrying<T: Send + 'static>(
-    client: &Arc<Client>,
-    request: impl Fn(&Client) -> Result<T> + Send + Sync + 'static,
-) -> Result<T> {
-    let request = Arc::new(request);
+pub async fn retrying<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
     let started = Instant::now();
     let mut pause = Duration::from_millis(10);
     loop {
-        let request = request.clone();
-        match client.blocking(move |client| request(client)).await {
+        match request().await {
             Err(error) if error.kind == ErrorKind::Transient && started.elapsed() < RETRY_FOR => {
                 tracing::debug!("trying again: {error}");
                 tokio::time::sleep(pause).await;
@@ -48,14 +41,14 @@ pub async fn retrying<T: Send + 'static>(
 }
 
 /// librdkafka drops its first connection once it knows the brokers, and is slow to open another by itself.
-pub fn connect(client: &Client) -> Result<()> {
+pub async fn connect(client: &Client) -> Result<()> {
     // SAFETY: the client, the options and the queue are valid.
     let ask = |options: *mut _, queue| unsafe { sys::rd_kafka_DescribeCluster(client.ptr(), options, queue) };
-    request(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER, "reach the brokers", ask).map(drop)
+    request(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER, "reach the brokers", ask).await.map(drop)
 }
 
 /// Sends a request with `send`, given its options and its reply queue, and waits for the reply.
-fn request(
+async fn request(
     client: &Client,
     operation: Operation,
     action: &str,
@@ -79,11 +72,12 @@ fn request(
         );
         Owned::made(options, sys::rd_kafka_AdminOptions_destroy)
     };
-    let replies = client.new_queue();
-    send(options.ptr(), replies.ptr());
+    let replies = Queue::new(client);
+    send(options.ptr(), replies.native.ptr());
     let sent = Instant::now();
     loop {
-        let reply = poll(&replies, Duration::from_millis(100));
+        replies.wait().await;
+        let reply = poll(&replies.native);
         client.check()?;
         if let Some(reply) = reply {
             event_outcome(&reply).map_err(|failure| client.explain(&failure, action))?;

@@ -1,11 +1,11 @@
 //! The ends of partitions, and the offsets of consumer groups.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use millrace_engine::{Error, Result, log::Mark};
 use rdkafka::bindings::{self as sys, rd_kafka_IsolationLevel_t as Isolation};
 
-use super::{Operation, request, topics::metadata};
+use super::{Operation, count_partitions, request};
 use crate::{
     client::Client,
     errors::Failure,
@@ -17,7 +17,7 @@ type PartitionList = Owned<sys::rd_kafka_topic_partition_list_t>;
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-pub fn offsets(client: &Client, topic: &str, partitions: &[i32], mark: Mark) -> Result<Vec<i64>> {
+pub async fn offsets(client: &Arc<Client>, topic: &str, partitions: &[i32], mark: Mark) -> Result<Vec<i64>> {
     let (query, isolation) = match mark {
         Mark::Start => (EARLIEST, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
         Mark::End => (LATEST, Isolation::RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
@@ -28,11 +28,16 @@ pub fn offsets(client: &Client, topic: &str, partitions: &[i32], mark: Mark) -> 
         return Ok(Vec::new());
     }
     // Asked first, so that a record which arrives between the two requests is not passed over.
-    let ends = if query >= 0 { offsets(client, topic, partitions, Mark::Stable)? } else { Vec::new() };
-    let mut found = list_offsets(client, topic, partitions, query, isolation).inspect_err(|_| {
+    let mut ends = Vec::new();
+    if query >= 0 {
+        ends = Box::pin(offsets(client, topic, partitions, Mark::Stable)).await?;
+    }
+    let found = list_offsets(client, topic, partitions, query, isolation).await;
+    if found.is_err() {
         // The leaders that librdkafka remembers may have changed.
-        let _ = client.topic(topic).and_then(|topic| metadata(client, topic));
-    })?;
+        let _ = count_partitions(client, topic).await;
+    }
+    let mut found = found?;
     found.iter_mut().zip(ends).filter(|(offset, _)| **offset < 0).for_each(|(offset, end)| *offset = end);
     if found.iter().any(|&offset| offset < 0) {
         return Err(Error::transient(format!(
@@ -42,7 +47,7 @@ pub fn offsets(client: &Client, topic: &str, partitions: &[i32], mark: Mark) -> 
     Ok(found)
 }
 
-fn list_offsets(
+async fn list_offsets(
     client: &Client,
     topic: &str,
     partitions: &[i32],
@@ -56,7 +61,8 @@ fn list_offsets(
         let reply = request(client, Operation::RD_KAFKA_ADMIN_OP_LISTOFFSETS, &action, |options, queue| {
             let _ = Failure::check_owned(sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation));
             sys::rd_kafka_ListOffsets(client.ptr(), list.ptr(), options, queue);
-        })?;
+        })
+        .await?;
         let results = array(|length| sys::rd_kafka_ListOffsets_result_infos(reply.ptr(), length));
         let answers =
             results.iter().map(|&result| &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(result));
@@ -64,7 +70,12 @@ fn list_offsets(
     }
 }
 
-pub fn set_group_offsets(client: &Client, group: &str, topic: &str, offsets: &[(i32, i64)]) -> Result<()> {
+pub async fn set_group_offsets(
+    client: &Client,
+    group: &str,
+    topic: &str,
+    offsets: &[(i32, i64)],
+) -> Result<()> {
     if offsets.is_empty() {
         return Ok(());
     }
@@ -77,14 +88,15 @@ pub fn set_group_offsets(client: &Client, group: &str, topic: &str, offsets: &[(
         let operation = Operation::RD_KAFKA_ADMIN_OP_ALTERCONSUMERGROUPOFFSETS;
         let reply = request(client, operation, &action, |options, queue| {
             sys::rd_kafka_AlterConsumerGroupOffsets(client.ptr(), &mut change.ptr(), 1, options, queue);
-        })?;
+        })
+        .await?;
         let groups =
             array(|length| sys::rd_kafka_AlterConsumerGroupOffsets_result_groups(reply.ptr(), length));
         group_answers(groups, &[], &action).map(drop)
     }
 }
 
-pub fn group_offsets(
+pub async fn group_offsets(
     client: &Client,
     group: &str,
     topic: &str,
@@ -102,7 +114,8 @@ pub fn group_offsets(
         let operation = Operation::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS;
         let reply = request(client, operation, &action, |options, queue| {
             sys::rd_kafka_ListConsumerGroupOffsets(client.ptr(), &mut query.ptr(), 1, options, queue);
-        })?;
+        })
+        .await?;
         let groups =
             array(|length| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(reply.ptr(), length));
         group_answers(groups, partitions, &action)?

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Nothing, where the brokers do not say.
-pub fn denied(client: &Client, topic: &str) -> Result<Vec<Permission>> {
+pub async fn denied(client: &Client, topic: &str) -> Result<Vec<Permission>> {
     let name = c_string(topic);
     let all = [
         (Permission::Read, Acl::RD_KAFKA_ACL_OPERATION_READ),
@@ -26,7 +26,8 @@ pub fn denied(client: &Client, topic: &str) -> Result<Vec<Permission>> {
                 let refusal = sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
                 drop(Owned::new(refusal, sys::rd_kafka_error_destroy));
                 sys::rd_kafka_DescribeTopics(client.ptr(), topics.ptr(), options, queue);
-            })?;
+            })
+            .await?;
         let described = array(|length| sys::rd_kafka_DescribeTopics_result_topics(reply.ptr(), length));
         let allowed = described.first().and_then(|&topic| {
             let mut length = 0;

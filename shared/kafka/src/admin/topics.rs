@@ -1,6 +1,6 @@
 //! Finding, describing and creating topics.
 
-use std::{collections::HashMap, ptr};
+use std::{collections::HashMap, ptr, sync::Arc};
 
 use millrace_engine::{
     Error, Result,
@@ -15,13 +15,20 @@ use crate::{
     native::{Owned, array, c_string, nullable_slice, string},
 };
 
-pub fn topic_names(client: &Client) -> Result<Vec<String>> {
-    Ok(metadata(client, ptr::null_mut())?.into_iter().map(|(name, _)| name).collect())
+pub async fn topic_names(client: &Arc<Client>) -> Result<Vec<String>> {
+    let topics = client.blocking(|client| metadata(client, ptr::null_mut())).await?;
+    Ok(topics.into_iter().map(|(name, _)| name).collect())
 }
 
-/// The name and the number of partitions of one topic, or of all if it is null. librdkafka learns their
-/// leaders from the reply.
-pub fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<(String, i32)>> {
+/// Zero if the brokers do not know the topic. librdkafka learns its leaders from the reply.
+pub async fn count_partitions(client: &Arc<Client>, topic: &str) -> Result<i32> {
+    let name = topic.to_owned();
+    let topics = client.blocking(move |client| metadata(client, client.topic(&name)?)).await?;
+    Ok(topics.first().map_or(0, |&(_, count)| count))
+}
+
+/// The name and the number of partitions of one topic, or of all if it is null.
+fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<(String, i32)>> {
     let mut reply = ptr::null();
     // SAFETY: on success `reply` is ours, and is freed once the names are copied.
     unsafe {
@@ -46,7 +53,7 @@ pub fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Ve
     }
 }
 
-pub fn describe(client: &Client, names: &[String]) -> Result<Vec<Option<Topic>>> {
+pub async fn describe(client: &Client, names: &[&str]) -> Result<Vec<Option<Topic>>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
@@ -64,7 +71,8 @@ pub fn describe(client: &Client, names: &[String]) -> Result<Vec<Option<Topic>>>
             |options, queue| {
                 sys::rd_kafka_DescribeTopics(client.ptr(), topics.ptr(), options, queue);
             },
-        )?;
+        )
+        .await?;
         for &topic in array(|length| sys::rd_kafka_DescribeTopics_result_topics(reply.ptr(), length)) {
             let name = string(sys::rd_kafka_TopicDescription_name(topic));
             match Failure::check_borrowed(sys::rd_kafka_TopicDescription_error(topic)) {
@@ -87,10 +95,10 @@ pub fn describe(client: &Client, names: &[String]) -> Result<Vec<Option<Topic>>>
             found.insert(name.clone(), Topic { name, id, partitions });
         }
     }
-    Ok(names.iter().map(|name| found.get(name).cloned()).collect())
+    Ok(names.iter().map(|&name| found.get(name).cloned()).collect())
 }
 
-pub fn config(client: &Client, topic: &str) -> Result<TopicConfig> {
+pub async fn config(client: &Client, topic: &str) -> Result<TopicConfig> {
     let action = format!("read the settings of the topic {topic}");
     let mut settings = HashMap::new();
     // SAFETY: the request copies the resource, and the entries live as long as the reply.
@@ -99,7 +107,8 @@ pub fn config(client: &Client, topic: &str) -> Result<TopicConfig> {
         let reply =
             request(client, Operation::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, &action, |options, queue| {
                 sys::rd_kafka_DescribeConfigs(client.ptr(), &mut resource.ptr(), 1, options, queue);
-            })?;
+            })
+            .await?;
         for &resource in array(|length| sys::rd_kafka_DescribeConfigs_result_resources(reply.ptr(), length)) {
             check_resource(resource, &action)?;
             for &entry in array(|length| sys::rd_kafka_ConfigResource_configs(resource, length)) {
@@ -132,7 +141,7 @@ fn retention_settings(retention: Retention) -> Vec<(&'static str, &'static str)>
     }
 }
 
-pub fn set_retention(client: &Client, topic: &str, retention: Retention) -> Result<()> {
+pub async fn set_retention(client: &Client, topic: &str, retention: Retention) -> Result<()> {
     let (action, resource) = (format!("change the settings of the topic {topic}"), resource(topic));
     // SAFETY: each step copies its arguments, and the results live as long as the reply.
     unsafe {
@@ -154,7 +163,8 @@ pub fn set_retention(client: &Client, topic: &str, retention: Retention) -> Resu
             |options, queue| {
                 sys::rd_kafka_IncrementalAlterConfigs(client.ptr(), &mut resource.ptr(), 1, options, queue);
             },
-        )?;
+        )
+        .await?;
         let results =
             array(|length| sys::rd_kafka_IncrementalAlterConfigs_result_resources(reply.ptr(), length));
         results.iter().try_for_each(|&result| check_resource(result, &action))
@@ -185,23 +195,23 @@ unsafe fn check_resource(result: *const sys::rd_kafka_ConfigResource_t, action: 
     Failure::check(code, || detail).map_err(|failure| failure.during(action))
 }
 
-pub fn create_topic(client: &Client, name: &str, partitions: i32, retention: Retention) -> Result<()> {
+pub async fn create_topic(client: &Client, name: &str, partitions: i32, retention: Retention) -> Result<()> {
     let mut settings = retention_settings(retention);
     let action = format!("create the topic {name}");
     settings.push(("unclean.leader.election.enable", "false"));
-    let mut outcome = try_create(client, name, partitions, &settings, &action)?;
+    let mut outcome = try_create(client, name, partitions, &settings, &action).await?;
     // Serverless clusters refuse that last setting, and have it off.
     if outcome
         .as_ref()
         .is_err_and(|failure| matches!(failure.name, Name::InvalidConfig | Name::PolicyViolation))
     {
         settings.pop();
-        outcome = try_create(client, name, partitions, &settings, &action)?;
+        outcome = try_create(client, name, partitions, &settings, &action).await?;
     }
     tolerate(outcome, Name::TopicAlreadyExists, &action)
 }
 
-fn try_create(
+async fn try_create(
     client: &Client,
     name: &str,
     partitions: i32,
@@ -225,12 +235,13 @@ fn try_create(
         }
         let reply = request(client, Operation::RD_KAFKA_ADMIN_OP_CREATETOPICS, action, |options, queue| {
             sys::rd_kafka_CreateTopics(client.ptr(), &mut topic.ptr(), 1, options, queue);
-        })?;
+        })
+        .await?;
         Ok(check_each(array(|length| sys::rd_kafka_CreateTopics_result_topics(reply.ptr(), length))))
     }
 }
 
-pub fn grow_topic(client: &Client, name: &str, partitions: i32) -> Result<()> {
+pub async fn grow_topic(client: &Client, name: &str, partitions: i32) -> Result<()> {
     let action = format!("give the topic {name} {partitions} partitions");
     // SAFETY: the request copies its argument, and the results live as long as the reply.
     let outcome = unsafe {
@@ -240,7 +251,8 @@ pub fn grow_topic(client: &Client, name: &str, partitions: i32) -> Result<()> {
         let reply =
             request(client, Operation::RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, &action, |options, queue| {
                 sys::rd_kafka_CreatePartitions(client.ptr(), &mut growth.ptr(), 1, options, queue);
-            })?;
+            })
+            .await?;
         check_each(array(|length| sys::rd_kafka_CreatePartitions_result_topics(reply.ptr(), length)))
     };
     tolerate(outcome, Name::InvalidPartitions, &action)
