@@ -151,6 +151,24 @@ impl Sample<'_> {
         }
     }
 
+    /// A title's own commas can make it as wide as the table. Then it alone has spaces after them, and
+    /// the row below it is set off by a blank line, or has only words above a column of figures.
+    fn is_prose_above_names(self, first: &Range<usize>, below: usize, delimiter: u8) -> bool {
+        let rows: Vec<_> = self.rows(below, delimiter).take(SAMPLE_ROWS).collect();
+        let [second, third, ..] = &rows[..] else { return false };
+        let of = |row: &Range<usize>| cells(&self.text[row.clone()], delimiter).map(|cell| cell.written);
+        let is_spaced = |row| of(row).skip(1).any(|cell| cell.starts_with(b" "));
+        let is_figure = |cell: &[u8]| cell.iter().take(2).any(u8::is_ascii_digit);
+        let is_set_off = second.range.start > below && third.range.start == second.next;
+        let has_figures =
+            |column| rows[1..].iter().all(|row| of(&row.range).nth(column).is_some_and(is_figure));
+        let is_words = of(&second.range).all(|cell| !cell.is_empty() && !is_figure(cell));
+        is_spaced(first)
+            && !rows.iter().any(|row| is_spaced(&row.range))
+            && is_words
+            && (is_set_off || (0..of(first).count()).any(has_figures))
+    }
+
     fn is_title(self, first: &Range<usize>, below: usize, delimiter: u8, candidates: &[u8]) -> bool {
         let names: Vec<_> = cells(&self.text[first.clone()], delimiter).map(|cell| cell.written).collect();
         let mut rows = self.rows(below, delimiter);
@@ -162,6 +180,9 @@ impl Sample<'_> {
             let figures =
                 cells(second, delimiter).any(|cell| cell.written.first().is_some_and(u8::is_ascii_digit));
             return rows.next().is_some() && (!figures || names[0].contains(&b' '));
+        }
+        if self.is_prose_above_names(first, below, delimiter) {
+            return true;
         }
         // Otherwise a title is narrower than the table that most of the rows below make.
         candidates.iter().any(|&candidate| {

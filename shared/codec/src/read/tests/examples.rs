@@ -124,6 +124,18 @@ fn a_title_asks_for_skip_rows() {
 }
 
 #[test]
+fn a_title_as_wide_as_its_table_is_not_the_header() {
+    for text in ["Sales, January\nid,sum\nx,2\ny,-3\n", "Staff, by town\r\n\r\nname,town\r\nAda,Oslo\r\n"] {
+        assert!(object("x.csv", text).fault().contains("--skip-rows"), "{text}");
+    }
+    let headers =
+        ["id, sum\n1,2\n3,4\n", "id, sum\nx,\ny,4\n", "id,sum\nx,none\ny,4\n", "id, sum\nx,a\ny,b\n"];
+    for text in headers {
+        assert_eq!(object("x.csv", text).records().len(), 2, "{text}");
+    }
+}
+
+#[test]
 fn encodings() {
     let latin = object("b.csv", b"name\ncaf\xe9\n");
     assert!(latin.read().reason(1).contains("--encoding"));
