@@ -148,7 +148,7 @@ Parameters:
     Description: An existing bucket for _millrace/, the state, in place of the one with each job's data.
   MemoryMb:
     Type: Number
-    Default: 1024
+    Default: 512
     MinValue: 256
     MaxValue: 10240
     Description: For each function. 1769 buys a whole core.

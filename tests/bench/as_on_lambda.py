@@ -22,9 +22,9 @@ from .results import Outcome, Row, Verdict
 from .usage import Usage, cpu_of
 
 MEMORY_OF_A_CORE = 1769
-MEMORIES = (512, 1024, MEMORY_OF_A_CORE)
-MEMORY = 1024
-"""For the invocations that move little."""
+MEMORIES = (256, 512, 1024, MEMORY_OF_A_CORE)
+MEMORY = 512
+"""The template's default."""
 LANES = 4
 ROUNDS = 7
 RECORDS = 30
@@ -91,11 +91,11 @@ def throughput(name: str, prepare: Prepare, large: bool = True) -> Case:
                     rows.append(row)
         outcome = judged(rows, [])
         if large:
-            best = min(rows, key=price.per_tb)
-            cost = price.per_tb(best)
+            usual = rows[MEMORIES.index(MEMORY)]
+            cost = price.per_tb(usual)
             outcome.verdicts += [
                 Verdict(
-                    f"price at {best.who}", cost, price.GOAL_PER_TB, at_most=True, unit=" $/TB"
+                    f"price at {usual.who}", cost, price.GOAL_PER_TB, at_most=True, unit=" $/TB"
                 ),
                 _overlap(rows, work.fetched),
             ]

@@ -54,7 +54,8 @@ pub fn produce(settings: &Settings, text: &[u8], copies: usize) -> Result<usize>
             messages.push(message(&text[start..end]));
             start = end + 1;
             if messages.len() == RECORDS_PER_CALL || start - first >= run_bytes || start == text.len() {
-                enqueue(topic, (sent / run_bytes % partitions) as i32, &mut messages)?;
+                let partition = (sent / run_bytes % partitions) as i32;
+                enqueue(producer.client().native_ptr(), topic, partition, &mut messages)?;
                 (records, sent, first) = (records + messages.len(), sent + start - first, start);
                 messages.clear();
             }
@@ -79,10 +80,12 @@ fn message(value: &[u8]) -> sys::rd_kafka_message_t {
 }
 
 fn enqueue(
+    producer: *mut sys::rd_kafka_t,
     topic: *mut sys::rd_kafka_topic_t,
     partition: i32,
     mut rest: &mut [sys::rd_kafka_message_t],
 ) -> Result<()> {
+    let mut pauses = 0;
     loop {
         // SAFETY: the messages point into the text, which outlives the producer.
         let taken =
@@ -91,6 +94,12 @@ fn enqueue(
         match rest.first().map(|message| message.err) {
             None => return Ok(()),
             Some(sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__QUEUE_FULL) => {
+                pauses = if taken > 0 { 1 } else { pauses + 1 };
+                // Small records can fill the queue without filling a batch.
+                if pauses % 4 == 0 {
+                    // SAFETY: the producer is valid.
+                    unsafe { sys::rd_kafka_flush(producer, 1) };
+                }
                 std::thread::sleep(Duration::from_millis(2))
             }
             Some(error) => return Err(format!("cannot produce: {error:?}").into()),
