@@ -157,6 +157,7 @@ def memory() -> Iterator[Case]:
     yield race("roll/500 partitions", partial(roll, size=GB, partitions=500), [COMMAND])
     yield race("bundle/5 GB", partial(bundle, count=625, each=8 * MB, layout="lines"), [COMMAND])
     yield race("split/5 GB object", partial(split, size=5 * GB), [COMMAND])
+    yield race("split/pieces of 14 MB", partial(split, size=GB, lines=47_000), [COMMAND])
     for job in "split", "bundle":
         yield Case(f"{job}/a million keys", partial(_long_listing, job))
 

@@ -164,7 +164,9 @@ def bundle(
 
 
 @contextmanager
-def split(lab: Lab, size: int, layout: str = "lines", local: bool = False) -> Iterator[Workload]:
+def split(
+    lab: Lab, size: int, layout: str = "lines", local: bool = False, lines: int = 100_000
+) -> Iterator[Workload]:
     sample, copies = formats.sample(layout, lab.lines()), _copies(lab, size)
     records, name = sample.records * copies, f"source{sample.extension}"
     with ExitStack() as stack:
@@ -182,7 +184,7 @@ def split(lab: Lab, size: int, layout: str = "lines", local: bool = False) -> It
         @contextmanager
         def attempt() -> Iterator[Attempt]:
             with lab.bucket() as bucket:
-                settings = {"source": source, "lines": "100000", "to": f"s3://{bucket}/out/"}
+                settings = {"source": source, "lines": str(lines), "to": f"s3://{bucket}/out/"}
                 settings["state"] = f"s3://{bucket}/_millrace/"
                 yield Attempt(settings, lambda: lab.expect_objects(bucket, "out/", records))
 

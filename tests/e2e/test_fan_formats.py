@@ -2,9 +2,7 @@
 
 import gzip
 import json
-import re
 import struct
-from pathlib import Path
 
 import pytest
 import zstandard
@@ -145,12 +143,6 @@ def test_a_large_cut_archive_says_how_far_it_got(millrace, bucket, kafka, topic)
     assert kafka.values(topic) == lines[: letter["after_record"]]
 
 
-def peak_memory(running):
-    return (
-        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{running.pid}/status").read_text())[1]) << 10
-    )
-
-
 def test_huge_lines_take_bounded_memory(millrace, bucket, kafka, topic):
     event = json.dumps({"eventVersion": "1.08", "eventName": "GetObject", "pad": "x" * 100_000})
     trail = '{"Records":[' + ",".join([event] * 2_000) + "]}"
@@ -161,7 +153,7 @@ def test_huge_lines_take_bounded_memory(millrace, bucket, kafka, topic):
     running = millrace.start("fan", bucket.url("in/"), "--topic", topic, "--follow", "--json")
     group = f"millrace.fan.{topic}"
     eventually(lambda: kafka.group_offsets(group, f"{topic}.pointers") == 2, "both objects")
-    assert peak_memory(running) < 128 << 20
+    assert 0 < running.peak_memory < 128 << 20
     report = running.stop(status=3).report
     assert (report["records"], report["dead_letters"]) == (2_000, 1)
     assert report["bytes"] == 2_000 * len(event)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import time
 import zlib
 
 import pytest
@@ -114,6 +115,17 @@ def test_an_unreadable_source_is_set_aside_until_its_settings_are_mended(
     millrace(*split, "--skip-rows", 2)
     millrace("fan", "--topic", topic)
     assert [record.json()["id"] for record in kafka.read(topic)] == ["1", "3"]
+
+
+def test_pieces_of_a_few_parts_take_bounded_memory(millrace, bucket):
+    url = bucket.put("big.log.gz", gzip.compress((b"x" * 999 + b"\n") * 30_000, 1) * 15)
+    cut = "--size", "15MB", "--codec", "none", "--to", bucket.url("pieces/")
+    running, peak = millrace.start("split", url, *cut, "--json"), 0
+    while running.running:
+        peak = max(peak, running.peak_memory)
+        time.sleep(0.01)
+    assert running.wait().report["objects"] == 30
+    assert 0 < peak < 128 << 20
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ use std::{
     time::Duration,
 };
 
+use async_lock::Semaphore;
 use futures::{channel::oneshot, future::LocalBoxFuture};
 
-use crate::{Error, Report, Result, log::Log, roll::Catalog, store::Store};
+use crate::{Error, Report, Result, commit::PARTS_AT_ONCE, log::Log, roll::Catalog, store::Store};
 
 /// The clock, the randomness and the processors of the machine that a job runs on.
 pub trait Host {
@@ -39,6 +40,8 @@ pub struct Context {
     pub host: Rc<dyn Host>,
     pub deadline: Option<Deadline>,
     pub catalog: Option<Rc<dyn Catalog>>,
+    /// Bounds the memory of all that is being staged.
+    pub(crate) parts: Semaphore,
     log: Option<Rc<dyn Log>>,
     stopping: Cell<bool>,
     report: RefCell<Report>,
@@ -52,6 +55,7 @@ impl Context {
             host,
             deadline: None,
             catalog: None,
+            parts: Semaphore::new(PARTS_AT_ONCE),
             log,
             stopping: Cell::default(),
             report: RefCell::default(),

@@ -1,5 +1,6 @@
 //! Runs a job on this machine: real clients, clock, threads and allocator.
 
+mod allocator;
 mod logging;
 mod system;
 
@@ -14,10 +15,6 @@ use millrace_s3::{Glue, S3Store};
 pub use logging::{LogStyle, init_logging};
 
 use crate::system::System;
-
-/// It replaces `malloc` too: librdkafka allocates once for each record.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// What lasts as long as the process. Kafka's clients do not: they are a [`Context`]'s own.
 pub struct Machine {

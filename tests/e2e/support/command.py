@@ -1,9 +1,11 @@
 """Running the `millrace` command."""
 
 import json
+import re
 import signal
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from . import as_bytes, unique
 
@@ -57,6 +59,12 @@ class Running:
     @property
     def stderr(self):
         return self._stderr.read_text(errors="replace")
+
+    @property
+    def peak_memory(self):
+        """Resident bytes so far; zero once it has ended."""
+        found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return int(found[1]) << 10 if found else 0
 
     def signal(self, number):
         self.process.send_signal(number)

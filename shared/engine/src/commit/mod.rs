@@ -9,4 +9,5 @@ mod journal;
 mod stage;
 
 pub use journal::{Decision, Journal, Pending};
-pub use stage::{MAX_STAGED_SIZE, Staged, stage};
+pub(crate) use stage::{PART_SIZE, PARTS_AT_ONCE, SMALL_PART};
+pub use stage::{Staged, stage};

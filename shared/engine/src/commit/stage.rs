@@ -2,17 +2,24 @@
 
 use std::pin::pin;
 
+use async_lock::SemaphoreGuard;
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Error, Location, Result, store::MIN_PART_SIZE};
+use crate::{Context, Error, Location, Result};
 
-/// S3 takes 10,000 parts.
-pub const MAX_STAGED_SIZE: u64 = 10_000 * MIN_PART_SIZE as u64;
+/// S3 bills each part, and this size brings that below what making it costs.
+pub const PART_SIZE: usize = 8 << 20;
+/// A part that is larger than this takes the memory of a whole one.
+pub const SMALL_PART: usize = PART_SIZE / 8;
+/// Of all objects together, small parts aside. One fills while the others are on their way.
+pub const PARTS_AT_ONCE: usize = 3;
+/// Within the 10,000 parts that S3 takes.
+const MAX_STAGED_SIZE: u64 = 48 << 30;
 
-/// One part fills while this many, less one, are on their way.
-const PARTS_AT_ONCE: usize = 3;
+/// With its share of the memory, unless it is small.
+type Part<'a> = (Bytes, Option<SemaphoreGuard<'a>>);
 
 /// A multipart upload with all its parts, left incomplete.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +30,8 @@ pub struct Staged {
     pub size: u64,
 }
 
-/// Uploads `content` to a key that nothing else uses. It is pulled while earlier parts are sent, and
-/// holds up to 15 MiB. If it or the store fails, the upload is aborted.
+/// Uploads `content` to a key that nothing else uses. It is pulled while earlier parts are sent. If it or
+/// the store fails, the upload is aborted.
 pub async fn stage(
     context: &Context,
     location: Location,
@@ -37,14 +44,14 @@ pub async fn stage(
     let created = store.create_upload(at).shared();
     let sent = {
         let content = pin!(content.fuse());
-        let uploads = parts_of(content).enumerate().map(|(index, part)| {
-            size += part.as_ref().map_or(0, |part| part.len() as u64);
+        let uploads = parts_of(context, content).enumerate().map(|(index, part)| {
+            size += part.as_ref().map_or(0, |(part, _)| part.len() as u64);
             let (created, too_large) = (created.clone(), size > MAX_STAGED_SIZE);
             async move {
                 if too_large {
                     return Err(Error::failed(format!("{at} would be over 48 GiB: write smaller objects")));
                 }
-                let part = part?;
+                let (part, _memory) = part?;
                 store.upload_part(at, &created.await?, index as u32 + 1, part).await
             }
         });
@@ -62,25 +69,25 @@ pub async fn stage(
 }
 
 /// Regroups `content` into parts of one size. An empty object still has one part.
-fn parts_of(content: impl Stream<Item = Result<Bytes>> + Unpin) -> impl Stream<Item = Result<Bytes>> {
-    stream::try_unfold((content, Bytes::new(), true), |(mut content, mut rest, first)| async move {
-        let mut part = Vec::new();
-        while part.len() < MIN_PART_SIZE {
+fn parts_of(
+    context: &Context,
+    content: impl Stream<Item = Result<Bytes>> + Unpin,
+) -> impl Stream<Item = Result<Part<'_>>> {
+    stream::try_unfold((content, Bytes::new(), true), move |(mut content, mut rest, first)| async move {
+        let (mut part, mut memory) = (Vec::new(), None);
+        while part.len() < PART_SIZE {
             if rest.is_empty() {
                 let Some(more) = content.try_next().await? else { break };
                 rest = more;
             }
-            if part.is_empty() && rest.len() >= MIN_PART_SIZE {
-                return Ok(Some((rest.split_to(MIN_PART_SIZE), (content, rest, false))));
-            }
-            let piece = rest.split_to(rest.len().min(MIN_PART_SIZE - part.len()));
+            let piece = rest.split_to(rest.len().min(PART_SIZE - part.len()));
             // Large parts all get one size, so that the allocator hands the same memory out again.
-            if part.len() + piece.len() > MIN_PART_SIZE / 8 {
-                part.reserve_exact(MIN_PART_SIZE - part.len());
+            if memory.is_none() && part.len() + piece.len() > SMALL_PART {
+                memory = Some(context.parts.acquire().await);
+                part.reserve_exact(PART_SIZE - part.len());
             }
             part.extend_from_slice(&piece);
         }
-        let part = Bytes::from(part);
-        Ok((first || !part.is_empty()).then_some((part, (content, rest, false))))
+        Ok((first || !part.is_empty()).then(|| ((part.into(), memory), (content, rest, false))))
     })
 }

@@ -2,8 +2,6 @@
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
-use futures::{future::select_all, lock::Mutex};
-
 use super::{
     Fault,
     cursor::{Cursor, Place},
@@ -88,9 +86,9 @@ impl<'a> Lane<'a> {
                 continue;
             }
             let turns = &self.run.turns;
-            let Some(_turn) = turn.take().or_else(|| turns.iter().find_map(Mutex::try_lock)) else {
+            let Some(_turn) = turn.take().or_else(|| turns.try_acquire()) else {
                 // What was seen will be stale by then.
-                turn = Some(select_all(turns.iter().map(Mutex::lock)).await.0);
+                turn = Some(turns.acquire().await);
                 continue;
             };
 

@@ -2,7 +2,8 @@
 
 use std::cell::{Cell, OnceCell};
 
-use futures::{StreamExt, lock::Mutex, stream::FuturesUnordered};
+use async_lock::Semaphore;
+use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_codec::BatchBuilder;
 
 use super::{
@@ -29,7 +30,7 @@ pub struct Run<'a> {
     pub topics: Topics,
     pub cursor_topic: CursorTopic,
     pub token: String,
-    pub turns: Vec<Mutex<()>>,
+    pub turns: Semaphore,
     pub fetched_ahead: Budget,
     /// Whether this run has moved a cursor.
     pub progressed: Cell<bool>,
@@ -62,9 +63,7 @@ impl<'a> Run<'a> {
             topics,
             cursor_topic,
             token: context.token(),
-            turns: (0..context.host.cores().clamp(MIN_LANES_AT_ONCE, MAX_LANES_AT_ONCE))
-                .map(|_| Mutex::new(()))
-                .collect(),
+            turns: Semaphore::new(context.host.cores().clamp(MIN_LANES_AT_ONCE, MAX_LANES_AT_ONCE)),
             fetched_ahead: Budget::default(),
             progressed: Cell::default(),
             config: OnceCell::new(),

@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     Context, Location, Report, Result,
-    commit::{Staged, stage},
-    store::{Condition, MIN_PART_SIZE},
+    commit::{PART_SIZE, PARTS_AT_ONCE, SMALL_PART, Staged, stage},
+    store::Condition,
 };
 
-/// The most that staging one object holds in memory, and that staging all of them may.
-const OBJECT_MEMORY: u64 = 3 * MIN_PART_SIZE as u64;
-const STAGING_MEMORY: u64 = 4 * MIN_PART_SIZE as u64;
+/// The most that staging one object asks for, and that all which are begun may.
+const OBJECT_MEMORY: u64 = (PARTS_AT_ONCE * PART_SIZE) as u64;
+const STAGING_MEMORY: u64 = OBJECT_MEMORY + PART_SIZE as u64;
 const MARKERS_AT_ONCE: usize = 16;
 
 /// A load's objects, staged.
@@ -89,8 +89,8 @@ pub async fn stage_load(
 
 /// Beyond a small object, staging takes memory a whole part at a time.
 fn memory_for(object_size: u64) -> u64 {
-    let part = MIN_PART_SIZE as u64;
-    if object_size <= part / 8 { object_size } else { object_size.next_multiple_of(part).min(OBJECT_MEMORY) }
+    let in_parts = object_size.next_multiple_of(PART_SIZE as u64).min(OBJECT_MEMORY);
+    if object_size <= SMALL_PART as u64 { object_size } else { in_parts }
 }
 
 /// Publishes whatever is decided, registers its partitions, and only then writes its markers.

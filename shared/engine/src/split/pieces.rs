@@ -22,7 +22,6 @@ use crate::{
     store::MAX_KEY_LENGTH,
 };
 
-/// Each holds up to 15 MiB.
 const PIECES_AT_ONCE: usize = 4;
 
 pub struct Piece {
