@@ -64,14 +64,12 @@ fn check_merging(name: &str, file: Vec<u8>, step: usize) -> Option<()> {
     }
     let name = format!("x{}{}", output.extension([name].into_iter()), output.codec().extension());
     let together = Object::new(&name, merged).read(usize::MAX, None)?;
-    // The reader guesses from a sample. Twice the odd text may have it refuse the whole, or, where a
-    // header has two separators and some rows fit neither, choose the other.
+    // The reader guesses from a sample. Twice the odd text may have it refuse the whole.
     let is_refused = !together.is_whole && !file.starts_with(b"SEQ\x06");
-    let is_ragged = name.contains(".csv") && alone.items.contains(&None);
     // A table's second byte order mark does not stay in the name of its first column.
     let mut values = alone.items.iter().flatten().filter_map(|(_, value)| value.as_ref());
     let is_marked_twice = values.any(|value| value.starts_with("{\"\u{feff}".as_bytes()));
-    if alone.is_whole && !is_refused && !is_ragged && !is_marked_twice {
+    if alone.is_whole && !is_refused && !is_marked_twice {
         let twice = alone.items.iter().chain(&alone.items).flatten();
         assert!(together.items.iter().flatten().eq(twice), "merging changes the records");
     }

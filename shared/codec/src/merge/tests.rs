@@ -239,6 +239,16 @@ fn what_cannot_be_merged_says_why() {
 }
 
 #[test]
+fn a_table_whose_separator_more_rows_could_change_is_refused() {
+    for doubtful in ["\ta;\nb\t\"", ",\t\t\t\n,b\n", ";\na;\"b\n"] {
+        assert!(refusal("x.csv", doubtful.as_bytes()).contains("two separators"), "{doubtful}");
+    }
+    for clear in ["a,b;c\n1,2;3\n4;5\n", "sep=;\na,b;c\n1\n", "a;b\n1\n", "a,b", "\"a\",\"b,\nc\"\r\n1\n"] {
+        assert!(kind("x.csv", clear.as_bytes()).is_some(), "{clear}");
+    }
+}
+
+#[test]
 fn a_second_byte_order_mark_does_not_become_the_first() {
     assert_eq!(merge("x.log", &["\u{feff}\u{feff}a\n"], 99).1, "\n\u{feff}a\n".as_bytes());
 }

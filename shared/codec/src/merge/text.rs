@@ -114,6 +114,14 @@ impl Text {
             Layout::Lines if is_binary(&self.walk.name, self.walk.text()) => {
                 return Err(Fault::new("it is neither text nor a SequenceFile"));
             }
+            Layout::Rows(dialect)
+                if sniff::format(&self.walk.name, &[]) != Format::Tsv
+                    && csv::separator_is_in_doubt(&position.head, self.walk.text(), dialect.delimiter) =>
+            {
+                return Err(Fault::new(
+                    "its header has two separators, and its rows do not show which holds",
+                ));
+            }
             Layout::Array => true,
             _ => {
                 position.encoding.is_some()

@@ -68,6 +68,23 @@ impl Header {
     }
 }
 
+/// Whether more rows could make a reader choose another separator. `head` and `rows` are what
+/// [`Header::find`] was given, parted at the header's end.
+pub fn separator_is_in_doubt(head: &[u8], rows: &[u8], delimiter: u8) -> bool {
+    // A line break counts only once the byte after it is known.
+    let ended = [head, b"\n\n"].concat();
+    let width = |delimiter| Sample { text: &ended, eof: false }.widths(0, delimiter).next();
+    let room = SAMPLE - head.len();
+    let rows = Sample { text: &rows[..rows.len().min(room)], eof: rows.len() < room };
+    let is_rival = |other| match width(other) {
+        Some(0 | 1) => false,
+        Some(_) => rows.widths(0, delimiter).any(|cells| Some(cells) != width(delimiter)),
+        // It makes a blank row of the header, or finds an open quote there, so the rows decide all.
+        None => !head.is_empty(),
+    };
+    separator_line(head).is_none() && DELIMITERS.into_iter().filter(|&other| other != delimiter).any(is_rival)
+}
+
 /// Excel's `sep=;` line: the separator, and the line's length.
 fn separator_line(text: &[u8]) -> Option<(u8, usize)> {
     let quote = usize::from(text.starts_with(b"\""));
