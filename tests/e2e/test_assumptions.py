@@ -5,11 +5,13 @@ from contextlib import ExitStack
 import pytest
 
 from infra.local.kafka import Cluster
-from support import events
+from support import events, eventually
 from support.fanning import numbered, text
 from support.kafka import Kafka
 from tests.chaos import wire
 from tests.chaos.proxy import Proxy, Trap, Traps
+
+QUICK_FAILOVER = {"broker.heartbeat.interval.ms": "500", "broker.session.timeout.ms": "2000"}
 
 
 def http(status, body):
@@ -102,3 +104,47 @@ def test_a_notification_is_acknowledged_only_once_delivered(functions, bucket, k
     event = events.sqs(bucket.notification("big.log"))
     assert any(not function.invoke(event, 4).failed for _ in range(50))
     assert kafka.values(topic) == lines
+
+
+def test_a_run_outlives_an_outage_of_its_groups_coordinator(millrace, bucket, tmp_path):
+    """librdkafka uses freed memory if such a request times out, and the coordinator returns."""
+    lone_coordinator = {
+        "offsets.topic.num.partitions": "1",
+        "offsets.topic.replication.factor": "1",
+        "min.insync.replicas": "1",
+    }
+    with Cluster(tmp_path, nodes=3, properties=QUICK_FAILOVER | lone_coordinator) as cluster:
+        kafka = Kafka(cluster.brokers())
+        kafka.create("t")
+        kafka.produce("t", ["before"])
+        (coordinator,) = (
+            node for node in cluster.nodes if (node.folder / "data/__consumer_offsets-0").exists()
+        )
+        settings = "--to", bucket.url("out/"), "--name", "n", "--brokers", cluster.brokers()
+        running = millrace.start("roll", "--topic", "t", *settings, "--follow", "--interval", "1s")
+        eventually(lambda: kafka.group_offsets("millrace.roll.n", "t") == 1, "the first position")
+        coordinator.kill()
+        kafka.produce("t", ["during"])
+        eventually(lambda: "old position" in running.stderr or not running.running, "a timeout", 90)
+        coordinator.start()
+        kafka.produce("t", ["after"])
+        eventually(lambda: not running.running or len(bucket.lines("out/")) == 3, "the last record")
+        running.stop()
+        assert kafka.group_offsets("millrace.roll.n", "t") == 3
+    assert bucket.lines("out/") == [b"before", b"during", b"after"]
+
+
+def test_a_run_goes_on_whichever_broker_dies(millrace, bucket, tmp_path):
+    """librdkafka takes one broker for the controller, and would wait minutes for that one."""
+    with Cluster(tmp_path, nodes=3, properties=QUICK_FAILOVER) as cluster:
+        kafka = Kafka(cluster.brokers())
+        kafka.create("t")
+        settings = "--to", bucket.url("out/"), "--brokers", cluster.brokers()
+        running = millrace.start("roll", "--topic", "t", *settings, "--follow", "--interval", "1s")
+        for count, node in enumerate(cluster.nodes, 1):
+            node.kill()
+            kafka.produce("t", [str(count)])
+            eventually(lambda count=count: len(bucket.lines("out/")) == count, f"record {count}")
+            node.start()
+        running.stop()
+    assert bucket.lines("out/") == [b"1", b"2", b"3"]

@@ -25,6 +25,7 @@ use crate::{
 
 /// How long brokers that never answered may all be down before that is called an error.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
+const ASK_FOR_BROKERS_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Health {
@@ -32,6 +33,7 @@ struct Health {
     all_down_since: Option<Instant>,
     last_failure: Option<Failure>,
     failed_delivery: Option<Error>,
+    asked_for_brokers: Option<Instant>,
 }
 
 /// The fields are freed in this order, so the instance outlives its handles, and the loans outlive it.
@@ -141,6 +143,15 @@ impl Client {
     pub fn note_answer(&self) {
         let mut health = lock(&self.health);
         (health.answered, health.last_failure) = (true, None);
+    }
+
+    /// True at most every so often, however many requests wait.
+    pub fn is_time_to_ask_for_brokers(&self) -> bool {
+        let asked = &mut lock(&self.health).asked_for_brokers;
+        asked.take_if(|asked| asked.elapsed() > ASK_FOR_BROKERS_EVERY);
+        let is_time = asked.is_none();
+        asked.get_or_insert_with(Instant::now);
+        is_time
     }
 
     /// Serves the background events. Fails where waiting any longer is pointless.

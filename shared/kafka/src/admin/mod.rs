@@ -21,6 +21,7 @@ use crate::{
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const SLOW_REPLY: Duration = Duration::from_secs(1);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Long enough for a new topic to get its leaders, or a dead leader to be replaced.
 const RETRY_FOR: Duration = Duration::from_secs(15);
@@ -83,6 +84,9 @@ async fn request(
             event_outcome(&reply).map_err(|failure| client.explain(&failure, action))?;
             client.note_answer();
             return Ok(reply);
+        }
+        if sent.elapsed() > SLOW_REPLY {
+            topics::ask_for_brokers(client);
         }
         if to_coordinator && sent.elapsed() > REQUEST_TIMEOUT {
             let timed_out =

@@ -1,6 +1,6 @@
 //! Finding, describing and creating topics.
 
-use std::{collections::HashMap, ptr, sync::Arc};
+use std::{collections::HashMap, ptr, sync::Arc, time::Duration};
 
 use millrace_engine::{
     Error, Result,
@@ -16,29 +16,37 @@ use crate::{
 };
 
 pub async fn topic_names(client: &Arc<Client>) -> Result<Vec<String>> {
-    let topics = client.blocking(|client| metadata(client, ptr::null_mut())).await?;
+    let topics = client.blocking(|client| metadata(client, ptr::null_mut(), REQUEST_TIMEOUT)).await?;
     Ok(topics.into_iter().map(|(name, _)| name).collect())
 }
 
 /// Zero if the brokers do not know the topic. librdkafka learns its leaders from the reply.
 pub async fn count_partitions(client: &Arc<Client>, topic: &str) -> Result<i32> {
     let name = topic.to_owned();
-    let topics = client.blocking(move |client| metadata(client, client.topic(&name)?)).await?;
+    let topics =
+        client.blocking(move |client| metadata(client, client.topic(&name)?, REQUEST_TIMEOUT)).await?;
     Ok(topics.first().map_or(0, |&(_, count)| count))
 }
 
+/// librdkafka sends most requests to one broker, and if that dies, does not ask for another by itself.
+pub fn ask_for_brokers(client: &Client) {
+    if client.is_time_to_ask_for_brokers() {
+        // It learns from the reply, though nobody waits. Asking only for its known topics could create them.
+        let _ = metadata(client, ptr::null_mut(), Duration::ZERO);
+    }
+}
+
 /// The name and the number of partitions of one topic, or of all if it is null.
-fn metadata(client: &Client, topic: *mut sys::rd_kafka_topic_t) -> Result<Vec<(String, i32)>> {
+fn metadata(
+    client: &Client,
+    topic: *mut sys::rd_kafka_topic_t,
+    timeout: Duration,
+) -> Result<Vec<(String, i32)>> {
     let mut reply = ptr::null();
     // SAFETY: on success `reply` is ours, and is freed once the names are copied.
     unsafe {
-        let code = sys::rd_kafka_metadata(
-            client.ptr(),
-            topic.is_null().into(),
-            topic,
-            &mut reply,
-            millis(REQUEST_TIMEOUT),
-        );
+        let code =
+            sys::rd_kafka_metadata(client.ptr(), topic.is_null().into(), topic, &mut reply, millis(timeout));
         Failure::check(code, String::new).map_err(|mut failure| {
             if failure.name == Name::BrokerTransportFailure {
                 failure.name = Name::OperationTimedOut;
