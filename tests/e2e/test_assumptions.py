@@ -107,7 +107,7 @@ def test_a_notification_is_acknowledged_only_once_delivered(functions, bucket, k
 
 
 def test_a_run_outlives_an_outage_of_its_groups_coordinator(millrace, bucket, tmp_path):
-    """librdkafka uses freed memory if such a request times out, and the coordinator returns."""
+    """librdkafka can use freed memory if it times such a request out, so we must not let it."""
     lone_coordinator = {
         "offsets.topic.num.partitions": "1",
         "offsets.topic.replication.factor": "1",
