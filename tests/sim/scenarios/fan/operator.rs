@@ -8,7 +8,8 @@ use millrace_engine::{
     fan::{self, Remedy},
     log::{Mark, Retention},
 };
-use millrace_sim::{Fault, Op, World, campaign};
+use millrace_sim::{Fault, Op, World, campaign, kafka::Message};
+use serde_json::json;
 
 use super::{CURSORS, Fan, POINTERS, TOPIC};
 use crate::records::{assert_none_lost, assert_none_repeated, finish, is_stopped};
@@ -151,6 +152,34 @@ fn pointers_come_from_the_successor_of_their_topic() {
         fan.announce(fan.landing.arrive(true));
         world.settle().await;
         recover(&fan, Loss::PointerTopic).await;
+    });
+}
+
+/// The owner of an object dies. A duplicate is passed, and its claim's first copy lands once all claims are gone.
+#[test]
+fn a_late_claim_lands_in_an_emptied_folder() {
+    campaign(40, async |world: World| {
+        world.calm();
+        let mut fan = Fan::new(&world);
+        (fan.options.target.lanes, fan.options.takeover) = (2, Duration::from_millis(200));
+        fan.intact.set(false);
+        let number = fan.landing.arrive(true);
+        let object = fan.landing.contents.borrow()[number].info.clone();
+        let pointer = json!({"bucket": "landing", "path": object.location.key, "etag": object.etag});
+        world.kafka.create_topic(POINTERS, 2, Retention::Unlimited);
+        let strikes =
+            [(Op::Get, object.location.key, Fault::Killed), (Op::Put, "claims/".into(), Fault::Overtaken)];
+        for (lane, (op, target, fault)) in (0..).zip(strikes) {
+            world.kafka.append(POINTERS, lane, Message::new(pointer.to_string()));
+            let (mut fault, options) = (Some(fault), fan.options.clone());
+            world.inject(move |request| {
+                fault.take_if(|_| request.op == op && request.target.contains(&target))
+            });
+            world.spawn("fan", async move |it| fan::deliver_lanes(it, &options, &[(lane, 1)]).await).await;
+        }
+        Loss::Claims.inflict(&world);
+        world.settle().await;
+        recover(&fan, Loss::Claims).await;
     });
 }
 
