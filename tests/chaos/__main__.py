@@ -10,7 +10,7 @@ from pathlib import Path
 
 from infra.local import StackError, cargo
 
-from . import Failure, campaign, follow
+from . import Failure, campaign, follow, torn_commit
 
 SHORT = campaign.Goal(faults=30, records=400_000, is_short=True)
 
@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--records", type=int, default=100_000_000)
     parser.add_argument("--follow", type=float, metavar="MINUTES", help="watch for leaks instead")
+    parser.add_argument("--torn-commit", action="store_true", help="show a fault of Kafka's own")
     parser.add_argument("--short", action="store_true", help="a minute, on the debug build")
     parser.add_argument("--binary", type=Path, help="use this millrace")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9))
@@ -33,7 +34,9 @@ def main() -> None:
     binary = Path(shutil.copy(built, folder))
     print(f"Seed {given.seed}. Logs and data are in {folder}, and stay there after a failure.")
     dice = random.Random(given.seed)
-    if given.follow:
+    if given.torn_commit:
+        torn_commit.run(folder)
+    elif given.follow:
         follow.run(binary, folder, dice, given.follow)
     else:
         goal = campaign.Goal(given.faults, given.records, is_short=False)

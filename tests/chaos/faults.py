@@ -13,7 +13,7 @@ from functools import partial
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from infra.local.kafka import Cluster
+from infra.local.kafka import Cluster, Node
 from infra.local.minio import Minio
 
 from . import Failure
@@ -39,6 +39,18 @@ CRITICAL = (
     "Complete",
     "Delete",
 )
+
+
+def await_fencing(cluster: Cluster, dead: Node) -> None:
+    """Until the cluster has missed it. One that restarts sooner can tear a transaction."""
+    others = ",".join(node.address for node in cluster.nodes if node is not dead)
+    admin = AdminClient({"bootstrap.servers": others, "log_level": 0})
+    for _ in range(300):
+        time.sleep(0.5)
+        with suppress(KafkaException):
+            if dead.node_id not in admin.list_topics(timeout=5).brokers:
+                return
+    raise Failure("the cluster did not miss a dead broker")
 
 
 class Faults:
@@ -246,19 +258,20 @@ class Faults:
 
     def kill_broker(self, coordinator: bool) -> bool:
         """A commit goes to the coordinator of its transaction."""
-        nodes = self._cluster.nodes
+        nodes, victims = self._cluster.nodes, []
 
         def spring(exchange: Exchange) -> bytes:
             is_chosen = [(n.ports["PROXIED"] == exchange.server_port) == coordinator for n in nodes]
             victim = self._dice.choices(nodes, is_chosen)[0]
+            victims.append(victim)
             exchange.server.send(exchange.request)
             time.sleep(self._dice.uniform(0, 0.01))
             victim.kill()
             return exchange.server.receive(exchange.request)
 
         if struck := self.trap(Kafka.is_commit, spring, TRAP_SECONDS):
-            for node in nodes:
-                node.start()
+            await_fencing(self._cluster, victims[0])
+            victims[0].start()
             self._await_replicas()
         return struck
 
