@@ -128,7 +128,9 @@ impl Cutter {
                     piece.record(converted(walk, ending.range.clone(), before)?, before, walk);
                     piece.out.extend_from_slice(&walk.text()[ending.range.end..ending.next]);
                     piece.in_record = false;
-                    piece.lone_array &= ending.flaw.is_none();
+                    if piece.lone_array && ending.flaw.is_some() {
+                        piece.hide_bracket();
+                    }
                     let records = walk.position.records - piece.first.unwrap_or(before);
                     let size = piece.handed_on + piece.out.len() as u64;
                     let reached = |limit: Option<u64>, amount| limit.is_some_and(|limit| amount >= limit);
@@ -204,6 +206,14 @@ impl Draft {
             Layout::Cloudwatch => b",\"logEvents\":[",
             _ => b"",
         });
+    }
+
+    /// A malformed array cannot be wrapped, and parts of it must not pass for elements. After a second
+    /// byte order mark, a reader takes it for a value like the others.
+    fn hide_bracket(&mut self) {
+        let marks = if self.out.starts_with(sniff::BOM) { 1 } else { 2 };
+        self.out.splice(..0, sniff::BOM.repeat(marks));
+        self.lone_array = false;
     }
 
     fn wrap(&mut self) {

@@ -203,6 +203,7 @@ fn pieces_keep_the_format() {
         ("x.csv", "a\r\n\"1\n\"\r\n2\r\n3", &["a\r\n\"1\n\"\r\n2\r\n", "a\r\n3"]),
         ("x.json", "[1, 2, 3]", &["[1,\n2]\n", "[3]\n"]),
         ("x.json", "[1]\n{\"bad\n[3]\n", &["[1]\n{\"bad\n", "[[3]\n]\n"]),
+        ("x.json", "1\n2\n[x, 3]\n", &["1\n2\n", "\u{feff}\u{feff}[x, 3]\n"]),
     ];
     for (name, text, expected) in cases {
         let pieces = object(name, text).cut(CutAt { lines: Some(2), size: None }, 1, None).unwrap();

@@ -95,7 +95,7 @@ proptest! {
 
     #[test]
     fn pieces_read_as_their_source(
-        object in objects(prop::collection::vec(select(&["{}\n", "[1]\n", "x\n", "\"a\",2\n"][..]), 0..9).prop_map(|it| it.concat())),
+        object in objects(prop::collection::vec(select(&["{}\n", "[1]\n", "[x,1]\n", "x\n", "\"a\",2\n"][..]), 0..9).prop_map(|it| it.concat())),
         lines in 1..4u64,
     ) {
         let limits = CutAt { lines: Some(lines), size: Some(200) };
