@@ -41,7 +41,7 @@ pub fn foreign(head: &[u8]) -> Option<&'static str> {
         (b"SQLite format 3\0", "SQLite"),
         (b"\xD0\xCF\x11\xE0", "Microsoft Office"),
         (b"%PDF-", "PDF"),
-        (b"\x89PNG\r\n", "PNG"),
+        (b"\x89PNG", "PNG"),
         (b"\xFF\xD8\xFF", "JPEG"),
         (b"\xFF\xFE\0\0", "UTF-32"),
         (b"\0\0\xFE\xFF", "UTF-32"),

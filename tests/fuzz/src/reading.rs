@@ -131,8 +131,12 @@ impl Object {
             && let Some(pieces) = self.cut(1 + choice as u64 / 64, 4096)
         {
             let read: Vec<_> = pieces.iter().filter_map(|piece| piece.read(usize::MAX, None)).collect();
-            // A piece of little but garbage may be refused whole.
-            if whole.items.contains(&None) && !read.iter().all(|piece| piece.is_whole) {
+            // A piece of little but garbage may be refused whole, as may one whose lines add up to a signature.
+            let is_foreign =
+                |piece: &Object| matches!(sniff::foreign(&piece.bytes), Some("ORC" | "Parquet" | "tar"));
+            if (whole.items.contains(&None) || pieces.iter().any(is_foreign))
+                && !read.iter().all(|piece| piece.is_whole)
+            {
                 return;
             }
             let read = read.into_iter().flat_map(|piece| piece.items);

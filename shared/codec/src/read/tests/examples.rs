@@ -212,6 +212,13 @@ fn pieces_keep_the_format() {
 }
 
 #[test]
+fn a_line_like_a_signature_may_begin_a_piece() {
+    let source = object("x", b"a\r\n\x89PNG\r\n%PDF-\n");
+    let pieces = source.cut(CutAt { lines: Some(1), size: None }, 1, None).unwrap();
+    assert_eq!(pieces.iter().flat_map(|(piece, _)| piece.records()).collect::<Vec<_>>(), source.records());
+}
+
+#[test]
 fn a_value_goes_onto_one_line() {
     let mut out = Vec::new();
     assert!(!json::onto_one_line(b"not\njson", &mut out));
