@@ -94,10 +94,9 @@ def _growth(results: Results) -> Table:
 
 
 def _memory(results: Results) -> Table:
-    yield "Case", "Peak", "CPU seconds", "Seconds"
+    yield "Case", "Peak"
     for name, outcome in _cases(results, "memory"):
-        for row in outcome.rows:
-            yield name, _found(outcome, "memory"), figure(row.cpu), figure(row.seconds)
+        yield name, _found(outcome, "memory")
 
 
 def _lambda(results: Results) -> Table:
