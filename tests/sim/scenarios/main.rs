@@ -2,6 +2,7 @@
 
 mod bundle;
 mod chain;
+mod clock_ahead;
 mod commit;
 mod deposed_leader;
 mod fakes;

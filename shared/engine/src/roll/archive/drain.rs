@@ -50,13 +50,14 @@ impl Archive<'_> {
                 && !context.should_stop()
                 && load.buffer.vacate().await.is_ok()
             {
-                ((), (load, end)) = try_join(self.commit(goal, &generation, load), fill()).await?;
+                (_, (load, end)) = try_join(self.commit(goal, &generation, load), fill()).await?;
                 continue;
             }
-            self.commit(goal, &generation, load).await?;
+            let has_written = self.commit(goal, &generation, load).await?;
             match end {
                 End::Failed(error) => return Err(error),
-                End::Exhausted if !self.owes_markers(self.progress()) => return Ok(()),
+                // Markers that are owed only by a clock ahead of ours give nothing to write.
+                End::Exhausted if !has_written || !self.owes_markers(self.progress()) => return Ok(()),
                 _ if context.should_stop() => break,
                 _ => (load, end) = fill().await?,
             }
@@ -67,7 +68,8 @@ impl Archive<'_> {
         Ok(())
     }
 
-    async fn commit(&mut self, goal: &Goal, generation: &str, load: Load<'_>) -> Result<()> {
+    /// False if there was nothing worth a write.
+    async fn commit(&mut self, goal: &Goal, generation: &str, load: Load<'_>) -> Result<bool> {
         let ranges: Vec<_> =
             load.ranges.iter().map(|(partition, range)| (*partition, range.clone())).collect();
         let uploads = stage_load(self.context, &self.state, load, self.options.uploads).await?;
@@ -75,7 +77,7 @@ impl Archive<'_> {
             let Proposal { progress, work, emptied } =
                 match self.propose(goal, generation, &ranges, &uploads).await {
                     Ok(Some(proposal)) => proposal,
-                    Ok(None) => return Ok(()),
+                    Ok(None) => return Ok(false),
                     Err(error) => {
                         self.state.discard(&uploads.staged).await;
                         return Err(error);
@@ -104,7 +106,7 @@ impl Archive<'_> {
         self.settle().await?;
         // Only now, or a repair that goes on from the copy would skip what was never published.
         self.mirror(&goal.partitions).await;
-        Ok(())
+        Ok(true)
     }
 
     /// Applies a commit to the state as it now stands. None if that is not worth a write.
