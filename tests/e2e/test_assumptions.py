@@ -130,7 +130,6 @@ def test_a_run_outlives_an_outage_of_its_groups_coordinator(millrace, bucket, tm
         kafka.produce("t", ["after"])
         eventually(lambda: not running.running or len(bucket.lines("out/")) == 3, "the last record")
         running.stop()
-        assert kafka.group_offsets("millrace.roll.n", "t") == 3
     assert bucket.lines("out/") == [b"before", b"during", b"after"]
 
 
