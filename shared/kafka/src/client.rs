@@ -148,9 +148,10 @@ impl Client {
     /// True at most every so often, however many requests wait.
     pub fn is_time_to_ask_for_brokers(&self) -> bool {
         let asked = &mut lock(&self.health).asked_for_brokers;
-        asked.take_if(|asked| asked.elapsed() > ASK_FOR_BROKERS_EVERY);
-        let is_time = asked.is_none();
-        asked.get_or_insert_with(Instant::now);
+        let is_time = asked.is_none_or(|asked| asked.elapsed() > ASK_FOR_BROKERS_EVERY);
+        if is_time {
+            *asked = Some(Instant::now());
+        }
         is_time
     }
 
