@@ -1,5 +1,7 @@
 //! Makes a record, or a reject, of the text between two edges.
 
+use std::mem::take;
+
 use bytes::Bytes;
 
 use super::{
@@ -31,14 +33,17 @@ impl Draft {
             || self.made.len() + self.batch.extra.len() >= PIECE_BYTES
     }
 
-    pub fn finish(mut self, text: Bytes) -> (Batch, Vec<Reject>) {
+    /// Hands the piece over, and begins the next with as much room, which spares it growing by copies.
+    pub fn finish(&mut self, text: Bytes) -> (Batch, Vec<Reject>) {
+        let entries = take_fitted(&mut self.batch.entries, PIECE_RECORDS);
+        let mut batch = Batch { entries, ..Batch::default() };
+        (batch.extra, batch.headers) = (take(&mut self.batch.extra), take(&mut self.batch.headers));
         if self.values_are_made {
-            self.made.shrink_to_fit();
-            self.batch.data = self.made.into();
-        } else if !self.batch.is_empty() {
-            self.batch.data = text;
+            batch.data = take_fitted(&mut self.made, PIECE_BYTES + PIECE_BYTES / 16).into();
+        } else if !batch.is_empty() {
+            batch.data = text;
         }
-        (self.batch, self.rejects)
+        (batch, take(&mut self.rejects))
     }
 
     /// Adds the record whose value is what `made` has gained since `start`.
@@ -46,6 +51,17 @@ impl Draft {
     pub fn push_made(&mut self, start: usize, number: u64) {
         self.batch.entries.push(Entry::new(Span::new(start, self.made.len()), number));
     }
+}
+
+/// Takes the contents in a vector that is at least half full, and leaves one with room for up to `most`.
+fn take_fitted<T>(items: &mut Vec<T>, most: usize) -> Vec<T> {
+    if items.len() < items.capacity() / 2 {
+        let mut fitted = Vec::with_capacity(items.len());
+        fitted.append(items);
+        items.shrink_to(most);
+        return fitted;
+    }
+    std::mem::replace(items, Vec::with_capacity(items.capacity().min(most)))
 }
 
 /// Why a record is not delivered.

@@ -2,6 +2,7 @@
 
 mod cut;
 pub(crate) mod decode;
+mod expand;
 mod inflate;
 mod pairs;
 mod position;
@@ -71,6 +72,8 @@ pub struct Reader {
     max_record_size: usize,
     /// Once the layout is known.
     decoder: Option<Decoder>,
+    /// Empty between steps.
+    draft: Draft,
     /// The place inside the SequenceFile block that the walk has just passed, until it is all read.
     in_block: Option<Position>,
     resumed: Position,
@@ -90,6 +93,7 @@ impl Reader {
             walk,
             max_record_size: max_record_size.min(MAX_RECORD_SIZE),
             decoder: None,
+            draft: Draft::default(),
             in_block: None,
             resumed: resume.cloned().unwrap_or_default(),
             fault: None,
@@ -121,15 +125,16 @@ impl Reader {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        let mut draft = Draft::default();
+        let mut draft = std::mem::take(&mut self.draft);
         let outcome = self.read(&mut draft);
+        self.draft = draft;
         self.fault = outcome.as_ref().err().cloned();
-        if draft.is_empty()
+        if self.draft.is_empty()
             && let Some(step) = outcome?
         {
             return Ok(step);
         }
-        let (batch, rejects) = draft.finish(self.walk.take());
+        let (batch, rejects) = self.draft.finish(self.walk.take());
         let reached = self.in_block.as_ref().unwrap_or(&self.walk.position);
         let position = if reached.records > self.resumed.records { reached } else { &self.resumed };
         Ok(Step::Piece(Piece { batch, rejects, position: position.clone() }))

@@ -2,9 +2,11 @@ use std::io::Write;
 
 use super::{LIMIT, gzip, object};
 use crate::{
-    CutAt,
+    CutAt, Reader, Reading, Step,
     sequencefile::{Header, Layout, SYNC_ESCAPE, Schema, vint},
 };
+
+const CODECS: [&str; 4] = ["DefaultCodec", "GzipCodec", "SnappyCodec", "ZStandardCodec"];
 
 fn compress(codec: &str, raw: &[u8]) -> Vec<u8> {
     let length = |bytes: &[u8]| (bytes.len() as u32).to_be_bytes();
@@ -53,7 +55,7 @@ fn file(layout: Layout, count: usize) -> Vec<u8> {
 
 #[test]
 fn every_layout_is_read_resumed_and_cut() {
-    let codecs = ["DefaultCodec", "GzipCodec", "SnappyCodec", "ZStandardCodec"].map(String::from);
+    let codecs = CODECS.map(String::from);
     let layouts =
         codecs.into_iter().flat_map(|it| [(Layout::Records(it.clone()), 5), (Layout::Blocks(it), 9000)]);
     for (layout, count) in layouts.chain([(Layout::Plain, 600)]) {
@@ -73,6 +75,47 @@ fn every_layout_is_read_resumed_and_cut() {
         assert!(object("part-0", &bytes[..bytes.len() - 1]).fault().contains("cut short"));
     }
     assert!(object("x", file(Layout::Records("Lz4Codec".into()), 1)).fault().contains("Lz4Codec"));
+}
+
+#[test]
+fn a_block_is_read_up_to_its_limit() {
+    for codec in CODECS {
+        // A record takes 13 bytes of it.
+        let first = |count| {
+            let bytes = file(Layout::Blocks(codec.into()), count);
+            let mut reader = Reader::new("part-0", &Reading::default(), LIMIT, None).unwrap();
+            reader.push(bytes.into());
+            reader.finish();
+            let piece = loop {
+                let Ok(Step::Piece(piece)) = reader.step() else { panic!("{codec} gives no piece") };
+                if piece.position.records() > 0 {
+                    break piece;
+                }
+            };
+            (
+                piece.batch.iter().next().map(|it| it.value().unwrap().to_vec()),
+                piece.rejects.into_iter().next(),
+            )
+        };
+        assert_eq!(first((20 << 20) / 13), (Some(b"value".into()), None));
+        let (value, reject) = first((20 << 20) / 13 + 1);
+        assert!(value.is_none() && reject.unwrap().reason.contains("more than 20 MiB"), "{codec}");
+    }
+}
+
+#[test]
+fn a_wrong_checksum_spoils_a_block_or_one_record() {
+    let spoiled = |layout| {
+        let mut bytes = file(layout, 3);
+        *bytes.last_mut().unwrap() ^= 1;
+        object("part-0", bytes).read()
+    };
+    let blocks = spoiled(Layout::Blocks("DefaultCodec".into()));
+    assert_eq!(blocks.shown(), ["value"; 3]);
+    assert!(blocks.fault.unwrap().contains("is corrupt"));
+    let records = spoiled(Layout::Records("DefaultCodec".into()));
+    assert_eq!(records.items.iter().filter(|(_, value)| value.is_ok()).count(), 5);
+    assert_eq!(records.items[5], (6, Err("the record has a value that cannot be decompressed".into())));
 }
 
 #[test]
