@@ -53,6 +53,17 @@ def await_fencing(cluster: Cluster, dead: Node) -> None:
     raise Failure("the cluster did not miss a dead broker")
 
 
+def await_replicas(cluster: Cluster) -> None:
+    admin = AdminClient({"bootstrap.servers": cluster.brokers(), "log_level": 0})
+    for _ in range(300):
+        time.sleep(1)
+        with suppress(KafkaException):
+            topics = admin.list_topics(timeout=10).topics.values()
+            if all(len(it.isrs) == 3 for topic in topics for it in topic.partitions.values()):
+                return
+    raise Failure("a broker did not catch up in five minutes")
+
+
 class Faults:
     def __init__(
         self,
@@ -253,7 +264,7 @@ class Faults:
         process.signal(signal.SIGSTOP)
         time.sleep(10)
         process.signal(signal.SIGCONT)
-        self._await_replicas()
+        await_replicas(self._cluster)
         return True
 
     def kill_broker(self, coordinator: bool) -> bool:
@@ -272,15 +283,5 @@ class Faults:
         if struck := self.trap(Kafka.is_commit, spring, TRAP_SECONDS):
             await_fencing(self._cluster, victims[0])
             victims[0].start()
-            self._await_replicas()
+            await_replicas(self._cluster)
         return struck
-
-    def _await_replicas(self) -> None:
-        admin = AdminClient({"bootstrap.servers": self._cluster.brokers(), "log_level": 0})
-        for _ in range(300):
-            time.sleep(1)
-            with suppress(KafkaException):
-                topics = admin.list_topics(timeout=10).topics.values()
-                if all(len(it.isrs) == 3 for topic in topics for it in topic.partitions.values()):
-                    return
-        raise Failure("a broker did not catch up in five minutes")

@@ -15,6 +15,7 @@ from support.command import Command
 from support.functions import Functions, Watched
 from support.kafka import Kafka
 from support.rolling import Roll
+from support.slow import SlowStore
 
 
 @pytest.fixture(scope="session")
@@ -94,6 +95,13 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+@pytest.fixture
+def slow_store(minio):
+    """The variables that send a run to MinIO through a slow link."""
+    with SlowStore(minio.endpoint) as link:
+        yield link.env
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from support import events, eventually
 from support.fanning import numbered, text
 from support.kafka import Kafka
 from tests.chaos import wire
+from tests.chaos.faults import await_fencing, await_replicas
 from tests.chaos.proxy import Proxy, Trap, Traps
 
 QUICK_FAILOVER = {"broker.heartbeat.interval.ms": "500", "broker.session.timeout.ms": "2000"}
@@ -96,12 +97,15 @@ def test_a_batch_that_rots_on_the_broker_is_not_archived(millrace, bucket, tmp_p
     assert bucket.lines("out/") == []
 
 
-def test_a_notification_is_acknowledged_only_once_delivered(functions, bucket, kafka, new_topic):
+def test_a_notification_is_acknowledged_only_once_delivered(
+    functions, bucket, kafka, new_topic, slow_store
+):
     topic, lines = new_topic(1), numbered(12_000, 4_000)
     bucket.put("big.log", text(lines))
-    slow = {"MILLRACE_KAFKA_QUEUE_BUFFERING_MAX_MESSAGES": 40, "MILLRACE_FAN_TAKEOVER": "1s"}
+    slow = {**slow_store, "MILLRACE_FAN_TAKEOVER": "1s"}
     function = functions.start("fan", {"MILLRACE_FAN_TOPIC": topic, **slow})
     event = events.sqs(bucket.notification("big.log"))
+    assert function.invoke(event, 4).failed
     assert any(not function.invoke(event, 4).failed for _ in range(50))
     assert kafka.values(topic) == lines
 
@@ -136,14 +140,15 @@ def test_a_run_outlives_an_outage_of_its_groups_coordinator(millrace, bucket, tm
 def test_a_run_goes_on_whichever_broker_dies(millrace, bucket, tmp_path):
     """librdkafka takes one broker for the controller, and would wait minutes for that one."""
     with Cluster(tmp_path, nodes=3, properties=QUICK_FAILOVER) as cluster:
-        kafka = Kafka(cluster.brokers())
-        kafka.create("t")
+        Kafka(cluster.brokers()).create("t")
         settings = "--to", bucket.url("out/"), "--brokers", cluster.brokers()
         running = millrace.start("roll", "--topic", "t", *settings, "--follow", "--interval", "1s")
         for count, node in enumerate(cluster.nodes, 1):
             node.kill()
-            kafka.produce("t", [str(count)])
+            await_fencing(cluster, node)
+            Kafka(cluster.brokers()).produce("t", [str(count)])
             eventually(lambda count=count: len(bucket.lines("out/")) == count, f"record {count}")
             node.start()
+            await_replicas(cluster)
         running.stop()
     assert bucket.lines("out/") == [b"1", b"2", b"3"]

@@ -87,10 +87,10 @@ def test_the_mapping_wakes_only_its_lanes(functions, bucket, kafka, topic):
     assert len(letters(kafka, topic)) == 2
 
 
-def test_fan_goes_on_across_deadlines(functions, millrace, bucket, kafka, new_topic):
+def test_fan_goes_on_across_deadlines(functions, millrace, bucket, kafka, new_topic, slow_store):
     topic, lines = new_topic(1), numbered(12_000, 4_000)
     millrace("split", bucket.put("big.log", text(lines)), "--topic", topic)
-    slow = {"MILLRACE_KAFKA_QUEUE_BUFFERING_MAX_MESSAGES": 40, "MILLRACE_FAN_TAKEOVER": "1s"}
+    slow = {**slow_store, "MILLRACE_FAN_TAKEOVER": "1s"}
     function = functions.start("fan", {"MILLRACE_FAN_TOPIC": topic, **slow})
     pointers, woken = f"{topic}.pointers", 0
     # As the mapping does: each record of the pointer topic is handed over until that succeeds.
