@@ -24,7 +24,13 @@ impl Span {
         buffer.get(self.start as usize..self.end as usize)
     }
 
-    fn append(buffer: &mut Vec<u8>, bytes: Option<&[u8]>) -> Span {
+    #[inline]
+    pub fn length(self) -> usize {
+        self.end.saturating_sub(self.start) as usize
+    }
+
+    #[inline]
+    pub fn append(buffer: &mut Vec<u8>, bytes: Option<&[u8]>) -> Span {
         let Some(bytes) = bytes else { return Span::NULL };
         buffer.extend_from_slice(bytes);
         Span::new(buffer.len() - bytes.len(), buffer.len())
@@ -102,7 +108,7 @@ impl Batch {
 
     /// The values' total length.
     pub fn value_bytes(&self) -> u64 {
-        self.iter().map(|record| record.value().map_or(0, <[u8]>::len) as u64).sum()
+        self.entries.iter().map(|entry| entry.value.length() as u64).sum()
     }
 
     /// The memory that holding this batch takes.

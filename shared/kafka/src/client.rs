@@ -17,10 +17,11 @@ use rdkafka::{
 
 use crate::{
     Cluster,
+    backlog::{Amount, Backlog},
     errors::Failure,
     iam::Token,
-    loans::Loans,
     native::{Owned, c_string, string},
+    queue::Queue,
 };
 
 /// How long brokers that never answered may all be down before that is called an error.
@@ -36,12 +37,14 @@ struct Health {
     asked_for_brokers: Option<Instant>,
 }
 
-/// The fields are freed in this order, so the instance outlives its handles, and the loans outlive it.
+/// The fields are freed in this order, so the instance outlives its handles, and lent buffers outlive it.
 pub struct Client {
     topics: Mutex<HashMap<String, Owned<sys::rd_kafka_topic_t>>>,
-    events: Owned<sys::rd_kafka_queue_t>,
+    pub events: Queue,
     instance: Owned<sys::rd_kafka_t>,
-    pub loans: Mutex<Loans>,
+    pub backlog: Mutex<Backlog>,
+    /// What makes a producer send a partition's records.
+    pub full_batch: Amount,
     brokers: String,
     health: Mutex<Health>,
     /// The partitions that are being read.
@@ -62,6 +65,8 @@ impl Client {
     }
 
     fn new(cluster: &Cluster, kind: RDKafkaType, config: NativeClientConfig) -> Result<Arc<Client>> {
+        let number = |name| config.get(name).ok().and_then(|value| value.parse().ok()).unwrap_or(usize::MAX);
+        let full_batch = Amount { records: number("batch.num.messages"), bytes: number("batch.size") };
         let mut why = [0 as c_char; 512];
         // SAFETY: the configuration is valid, and `rd_kafka_new` takes it over only if it succeeds.
         let client = unsafe {
@@ -77,14 +82,12 @@ impl Client {
             let _ = ManuallyDrop::new(config);
             Arc::new(Client {
                 topics: Mutex::default(),
-                events: Owned::made(
-                    sys::rd_kafka_queue_get_main(instance.ptr()),
-                    sys::rd_kafka_queue_destroy,
-                ),
+                events: Queue::own(sys::rd_kafka_queue_get_main(instance.ptr())),
                 instance,
                 brokers: cluster.brokers.clone(),
                 health: Mutex::default(),
-                loans: Mutex::default(),
+                backlog: Mutex::default(),
+                full_batch,
                 reading: Mutex::default(),
             })
         };
@@ -158,8 +161,11 @@ impl Client {
     /// Serves the background events. Fails where waiting any longer is pointless.
     pub fn check(&self) -> Result<()> {
         let mut health = lock(&self.health);
-        while let Some(event) = poll(&self.events) {
-            health.take_in(&event);
+        while let Some(event) = poll(&self.events.native) {
+            match event_outcome(&event) {
+                Ok(()) => self.confirm(&event),
+                Err(failure) => health.take_in(&event, failure),
+            }
         }
         if let Some(fatal) = self.fatal_failure() {
             return Err(fatal.during("write to Kafka"));
@@ -171,6 +177,17 @@ impl Client {
         let hopeless = health.last_failure.as_ref().is_some_and(refused)
             || health.all_down_since.is_some_and(|since| since.elapsed() > FIRST_CONTACT);
         if hopeless && !health.answered { Err(self.unreachable(&health)) } else { Ok(()) }
+    }
+
+    /// A report of success is for one batch, and so for one partition.
+    fn confirm(&self, event: &Owned<sys::rd_kafka_event_t>) {
+        // SAFETY: the event is valid, and its message lives as long as it does.
+        unsafe {
+            let records = sys::rd_kafka_event_message_count(event.ptr());
+            if let Some(first) = sys::rd_kafka_event_message_next(event.ptr()).as_ref() {
+                lock(&self.backlog).confirm((first.rkt.addr(), first.partition), records);
+            }
+        }
     }
 
     /// Explains a request that failed, preferring what the client knows to be the root of it.
@@ -211,8 +228,7 @@ impl Client {
 }
 
 impl Health {
-    fn take_in(&mut self, event: &Owned<sys::rd_kafka_event_t>) {
-        let Err(failure) = event_outcome(event) else { return };
+    fn take_in(&mut self, event: &Owned<sys::rd_kafka_event_t>, failure: Failure) {
         // SAFETY: the event is valid, and its message and topic live as long as it does.
         unsafe {
             if sys::rd_kafka_event_type(event.ptr()) == sys::RD_KAFKA_EVENT_DR {

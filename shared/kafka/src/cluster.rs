@@ -68,7 +68,6 @@ const CONSUMER: &[(&str, &str)] = &[
 const PRODUCER: &[(&str, &str)] = &[
     ("enable.idempotence", "true"),
     ("partitioner", "murmur2_random"),
-    ("delivery.report.only.error", "true"),
     ("compression.codec", "lz4"),
     ("queue.buffering.max.messages", "24000"),
 ];

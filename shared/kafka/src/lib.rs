@@ -6,11 +6,12 @@
 mod access;
 mod admin;
 mod aws;
+mod backlog;
 mod client;
 mod cluster;
+mod draining;
 mod errors;
 mod iam;
-mod loans;
 mod msk;
 mod native;
 mod placing;
@@ -99,7 +100,10 @@ impl Log for KafkaLog {
     }
 
     async fn append(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
-        let appender = self.appender.take().map_or_else(|| Sender::plain(&self.cluster), Ok)?;
+        let appender = match self.appender.take() {
+            Some(appender) => appender,
+            None => Sender::plain(&self.cluster).await?,
+        };
         appender.send(to, batch).await?;
         appender.flush().await?;
         self.appender.replace(Some(appender));

@@ -1,7 +1,7 @@
 //! Producing in batches.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::RefCell,
     collections::HashMap,
     ffi::c_void,
     ptr,
@@ -18,134 +18,102 @@ use rdkafka::{
 
 use crate::{
     Cluster, admin,
-    client::{Client, lock, millis},
+    backlog::Amount,
+    client::{Client, lock},
+    draining,
     errors::{Failure, NO_ERROR},
-    placing::{Placed, alike, place},
+    placing::{Placement, Share},
 };
 
 /// The broker has the last word on the size of what is appended.
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// Few enough for their descriptions to stay in the processor's cache.
-const RECORDS_PER_CALL: usize = 1024;
+const RECORDS_PER_CALL: usize = 256;
 /// As long as Java's producer takes to notice new partitions.
 const PARTITIONS_HOLD_FOR: Duration = Duration::from_secs(300);
-const WORTH_LENDING: usize = 64 << 10;
-const MAX_LENT_BYTES: usize = 6 << 20;
-const FEW_RECORDS: usize = 1000;
-const FEW_BYTES: u64 = 256 << 10;
-/// librdkafka spins for as long as it is hurried with a backlog, so that is done briefly, with pauses.
-const PAUSE: Duration = Duration::from_millis(2);
-const PAUSES_PER_HURRY: u32 = 4;
-/// Long enough for a few records to be delivered in one go.
-const FIRST_HURRY: Duration = Duration::from_millis(5);
+/// A few records that wait for their batch to fill can keep a large buffer each.
+const MAX_KEPT_BYTES: usize = 6 << 20;
 
 pub struct Sender {
     pub client: Arc<Client>,
-    unfinished: Cell<bool>,
     /// Each topic's number of partitions, and when that was asked.
     partitions: RefCell<HashMap<String, (i32, Instant)>>,
 }
 
 impl Sender {
-    pub fn plain(cluster: &Cluster) -> Result<Sender> {
-        Client::producer(cluster, None, MAX_APPENDED_BYTES).map(Sender::new)
+    pub async fn plain(cluster: &Cluster) -> Result<Sender> {
+        Sender::connect(Client::producer(cluster, None, MAX_APPENDED_BYTES)?).await
     }
 
-    pub fn new(client: Arc<Client>) -> Sender {
-        Sender { client, unfinished: Cell::default(), partitions: RefCell::default() }
+    /// A request that finds no connection is tried again only half a second later.
+    pub async fn connect(client: Arc<Client>) -> Result<Sender> {
+        admin::retrying(|| admin::connect(&client)).await?;
+        Ok(Sender { client, partitions: RefCell::default() })
     }
 
     pub async fn send(&self, to: Destination<'_>, batch: &Batch) -> Result<()> {
-        let placed = place(batch, to.partition, self.count_partitions(to.topic).await?);
+        let partitions = self.count_partitions(to.topic).await?;
         let topic = self.client.topic(to.topic)?;
-        let lent = self.lend(topic, batch, &placed).await?;
-        let (mut queued, mut pauses) = (0, 0);
-        while queued < placed.len() {
-            let (count, outcome) = self.enqueue(topic, batch, &placed[queued..], lent);
-            queued += count;
-            match outcome {
-                Ok(()) => {}
-                Err(failure) if failure.name == Name::QueueFull => {
-                    self.client.check()?;
-                    pauses = if count > 0 { 1 } else { pauses + 1 };
-                    if is_scattered(batch) || pauses % PAUSES_PER_HURRY == 0 {
-                        self.client.blocking(|client| hurry(client, PAUSE)).await;
-                    } else {
-                        tokio::time::sleep(PAUSE).await;
-                    }
-                }
-                Err(failure) => {
+        for share in Placement::new(batch, to.partition, partitions).shares() {
+            while lock(&self.client.backlog).kept_bytes() > MAX_KEPT_BYTES {
+                draining::make_room(&self.client).await?;
+            }
+            let mut queued = 0;
+            while queued < share.len() {
+                let (added, outcome) = self.enqueue(topic, &share, queued);
+                queued += added;
+                let Err(failure) = outcome else { continue };
+                if failure.name != Name::QueueFull || draining::held(&self.client) == 0 {
                     return Err(self.client.explain(&failure, &format!("write to the topic {}", to.topic)));
                 }
+                draining::make_room(&self.client).await?;
             }
         }
-        self.unfinished.set(false);
         Ok(())
     }
 
-    /// Lets librdkafka read a large batch for one partition where it lies. False if it is to be copied.
-    async fn lend(
-        &self,
-        topic: *mut sys::rd_kafka_topic_t,
-        batch: &Batch,
-        placed: &[Placed],
-    ) -> Result<bool> {
-        // A send that was cut short has not put in what the loans count on.
-        if self.unfinished.replace(true) {
-            self.flush().await?;
-        }
-        let Some(&Placed { partition: partition @ 0.., .. }) = placed.first() else { return Ok(false) };
-        if batch.data.len() < WORTH_LENDING || alike(placed).len() < placed.len() {
-            return Ok(false);
-        }
-        let held = held(&self.client);
-        self.client.check()?;
-        lock(&self.client.loans).reclaim(held);
-        if lock(&self.client.loans).bytes() > MAX_LENT_BYTES {
-            self.flush().await?;
-        }
-        lock(&self.client.loans).lend((topic.addr(), partition), batch.data.clone(), batch.len());
-        Ok(true)
-    }
-
-    /// Zero if the brokers do not know the topic.
     async fn count_partitions(&self, topic: &str) -> Result<i32> {
         if let Some((count, asked)) = self.partitions.borrow().get(topic)
             && asked.elapsed() < PARTITIONS_HOLD_FOR
         {
             return Ok(*count);
         }
-        admin::connect(&self.client).await?;
         // Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or
         // for its producer id. This reply prompts both.
-        let count = admin::count_partitions(&self.client, topic).await?;
+        let count = admin::retrying(|| admin::count_partitions(&self.client, topic)).await?;
         self.partitions.borrow_mut().insert(topic.to_owned(), (count, Instant::now()));
         Ok(count)
     }
 
-    /// Queues the first few of `placed`. Returns how many went in before the first failure.
+    /// Queues a few of the share's records, from `first` on. Returns how many went in before any failure.
     fn enqueue(
         &self,
         topic: *mut sys::rd_kafka_topic_t,
-        batch: &Batch,
-        placed: &[Placed],
-        lent: bool,
+        share: &Share,
+        first: usize,
     ) -> (usize, Result<(), Failure>) {
-        let (partition, run) = (placed[0].partition, alike(&placed[..placed.len().min(RECORDS_PER_CALL)]));
-        if run.is_empty() {
-            let outcome = self.enqueue_whole(topic, partition, placed[0].record(batch));
-            return (outcome.is_ok().into(), outcome);
-        }
-        let mut messages: Vec<_> = run.iter().map(|placed| message(placed.record(batch))).collect();
-        let count = messages.len() as i32;
-        let flags = if lent { 0 } else { sys::RD_KAFKA_MSG_F_COPY };
-        // SAFETY: the messages point into the batch. They are copied, or the client keeps their buffer.
-        unsafe { sys::rd_kafka_produce_batch(topic, partition, flags, messages.as_mut_ptr(), count) };
-        // Once the queue is full librdkafka refuses all the rest, so sending them again keeps the order.
-        match messages.iter().position(|message| message.err != NO_ERROR) {
-            Some(index) => (index, Err(Failure::new(messages[index].err, String::new()))),
-            None => (messages.len(), Ok(())),
-        }
+        let records = || share.records_from(first).take(RECORDS_PER_CALL);
+        let plain = records().take_while(|&(record, _)| is_plain(record)).count();
+        let mut messages: Vec<_> = records().take(plain).map(message).collect();
+        // Held throughout, so that no record is confirmed before it is counted.
+        let mut backlog = lock(&self.client.backlog);
+        let outcome = if messages.is_empty() {
+            let record = records().next().expect("the caller has more");
+            self.enqueue_whole(topic, share.partition, record).map(|()| messages.push(message(record)))
+        } else {
+            let count = messages.len() as i32;
+            // SAFETY: the keys are copied, and the backlog keeps the buffer that the values are in.
+            unsafe { sys::rd_kafka_produce_batch(topic, share.partition, 0, messages.as_mut_ptr(), count) };
+            // Once the queue is full librdkafka refuses all the rest, so sending them again keeps the order.
+            let refusal = messages.iter().map(|message| message.err).find(|&error| error != NO_ERROR);
+            // After any other refusal it goes on, and those records need the buffer too.
+            messages.retain(|message| message.err == NO_ERROR);
+            Failure::check(refusal.unwrap_or(NO_ERROR), String::new)
+        };
+        let bytes = messages.iter().map(|message| message.len + message.key_len).sum();
+        let added = Amount { records: messages.len(), bytes };
+        backlog.add((topic.addr(), share.partition), &share.values, added);
+        (added.records, outcome)
     }
 
     /// The slower call, which takes headers and a timestamp.
@@ -153,7 +121,7 @@ impl Sender {
         &self,
         topic: *mut sys::rd_kafka_topic_t,
         partition: i32,
-        record: Record,
+        (record, value): (Record, Option<&[u8]>),
     ) -> Result<(), Failure> {
         let memory = |bytes| {
             let (ptr, size) = raw(bytes);
@@ -164,8 +132,8 @@ impl Sender {
             Entry::NO_TIMESTAMP => 0,
             given => given.max(1),
         };
-        // SAFETY: each field holds the variant that its type names. All is copied but the headers,
-        // which the producer takes over if, and only if, the call succeeds.
+        // SAFETY: each field holds the variant that its type names. The backlog keeps the value's buffer.
+        // The producer takes the headers over if, and only if, the call succeeds.
         unsafe {
             let headers = sys::rd_kafka_headers_new(record.headers().len());
             for (name, value) in record.headers() {
@@ -181,9 +149,8 @@ impl Sender {
             let fields = [
                 (Field::RD_KAFKA_VTYPE_RKT, FieldValue { rkt: topic }),
                 (Field::RD_KAFKA_VTYPE_PARTITION, FieldValue { i32_: partition }),
-                (Field::RD_KAFKA_VTYPE_MSGFLAGS, FieldValue { i: sys::RD_KAFKA_MSG_F_COPY }),
                 (Field::RD_KAFKA_VTYPE_KEY, memory(record.key())),
-                (Field::RD_KAFKA_VTYPE_VALUE, memory(record.value())),
+                (Field::RD_KAFKA_VTYPE_VALUE, memory(value)),
                 (Field::RD_KAFKA_VTYPE_TIMESTAMP, FieldValue { i64_: timestamp }),
                 (Field::RD_KAFKA_VTYPE_HEADERS, FieldValue { headers }),
             ]
@@ -193,62 +160,22 @@ impl Sender {
         }
     }
 
-    /// Ends by itself, because each record times out.
     pub async fn flush(&self) -> Result<()> {
-        self.client
-            .blocking(|client| {
-                await_full_batches(client);
-                let mut drained = hurry(client, FIRST_HURRY);
-                loop {
-                    client.check()?;
-                    if drained {
-                        client.note_answer();
-                        lock(&client.loans).reclaim(0);
-                        return Ok(());
-                    }
-                    std::thread::sleep(PAUSE * (PAUSES_PER_HURRY - 1));
-                    drained = hurry(client, PAUSE);
-                }
-            })
-            .await
+        draining::flush(&self.client).await
     }
 }
 
-/// How many records librdkafka has.
-fn held(client: &Client) -> usize {
-    // SAFETY: the client is valid.
-    unsafe { sys::rd_kafka_outq_len(client.ptr()) as usize }
-}
-
-/// They go out unhurried, so this waits for as long as a large queue keeps shrinking.
-fn await_full_batches(client: &Client) {
-    let mut before = usize::MAX;
-    while let now @ FEW_RECORDS.. = held(client)
-        && now < before
-    {
-        before = now;
-        std::thread::sleep(PAUSE);
-    }
-}
-
-/// Has batches sent before they are full. Returns whether the queue is empty.
-fn hurry(client: &Client, time: Duration) -> bool {
-    // SAFETY: the client is valid.
-    unsafe { sys::rd_kafka_flush(client.ptr(), millis(time)) == NO_ERROR }
-}
-
-/// Whether such records may fill the queue without filling any one partition's batch.
-fn is_scattered(batch: &Batch) -> bool {
-    let head = batch.record(0);
-    head.key().is_some() || head.entry.partition != Entry::ANY_PARTITION || batch.value_bytes() < FEW_BYTES
+/// The batch call takes neither headers nor a timestamp.
+fn is_plain(record: Record) -> bool {
+    record.entry.timestamp == Entry::NO_TIMESTAMP && record.entry.headers.length() == 0
 }
 
 fn raw(bytes: Option<&[u8]>) -> (*mut c_void, usize) {
     bytes.map_or((ptr::null_mut(), 0), |bytes| (bytes.as_ptr().cast_mut().cast(), bytes.len()))
 }
 
-fn message(record: Record) -> sys::rd_kafka_message_t {
-    let ((payload, len), (key, key_len)) = (raw(record.value()), raw(record.key()));
+fn message((record, value): (Record, Option<&[u8]>)) -> sys::rd_kafka_message_t {
+    let ((payload, len), (key, key_len)) = (raw(value), raw(record.key()));
     let (rkt, _private) = (ptr::null_mut(), ptr::null_mut());
     sys::rd_kafka_message_t {
         err: NO_ERROR,

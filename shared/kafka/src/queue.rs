@@ -16,9 +16,16 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(client: &Client) -> Queue {
-        // SAFETY: a new queue is ours to free. The box does not move, and dropping takes the callback away.
+        // SAFETY: the client is valid, and a new queue is ours.
+        unsafe { Queue::own(sys::rd_kafka_queue_new(client.ptr())) }
+    }
+
+    /// # Safety
+    /// The handle is valid, and nothing else frees it.
+    pub unsafe fn own(handle: *mut sys::rd_kafka_queue_t) -> Queue {
+        // SAFETY: the box does not move, and dropping takes the callback away.
         unsafe {
-            let native = Owned::made(sys::rd_kafka_queue_new(client.ptr()), sys::rd_kafka_queue_destroy);
+            let native = Owned::made(handle, sys::rd_kafka_queue_destroy);
             let queue = Queue { native, arrived: Box::default() };
             let arrived = &raw const *queue.arrived;
             sys::rd_kafka_queue_cb_event_enable(queue.native.ptr(), Some(ring), arrived.cast_mut().cast());

@@ -11,7 +11,7 @@ use millrace_engine::{
 use rdkafka::bindings as sys;
 
 use crate::{
-    Cluster, admin,
+    Cluster,
     client::{Client, millis},
     cluster::RETRY_BACKOFF,
     errors::Failure,
@@ -31,12 +31,11 @@ type TransactionCall = unsafe extern "C" fn(*mut sys::rd_kafka_t, i32) -> *mut s
 
 impl Transactional {
     pub async fn start(cluster: &Cluster, id: &str, max_message_bytes: usize) -> Result<Transactional> {
-        let sender = Sender::new(Client::producer(cluster, Some(id), max_message_bytes)?);
-        let producer = Transactional { sender, id: id.to_owned(), open: false };
+        let client = Client::producer(cluster, Some(id), max_message_bytes)?;
         // The caller has just read from these brokers, so their being down is no wrong address.
-        producer.sender.client.note_answer();
-        // A start that finds no connection tries again only half a second later.
-        admin::retrying(|| admin::connect(&producer.sender.client)).await?;
+        client.note_answer();
+        let producer =
+            Transactional { sender: Sender::connect(client).await?, id: id.to_owned(), open: false };
         producer.call("start", sys::rd_kafka_init_transactions, TRANSACTION_CALL_TIMEOUT).await?;
         Ok(producer)
     }

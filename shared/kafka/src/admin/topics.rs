@@ -20,12 +20,17 @@ pub async fn topic_names(client: &Arc<Client>) -> Result<Vec<String>> {
     Ok(topics.into_iter().map(|(name, _)| name).collect())
 }
 
-/// Zero if the brokers do not know the topic. librdkafka learns its leaders from the reply.
+/// At least one. librdkafka learns their leaders from the reply.
 pub async fn count_partitions(client: &Arc<Client>, topic: &str) -> Result<i32> {
     let name = topic.to_owned();
     let topics =
         client.blocking(move |client| metadata(client, client.topic(&name)?, REQUEST_TIMEOUT)).await?;
-    Ok(topics.first().map_or(0, |&(_, count)| count))
+    let action = format!("write to the topic {topic}");
+    match topics.into_iter().next() {
+        Some((_, Ok(count @ 1..))) => Ok(count),
+        Some((_, Err(failure))) => Err(failure.during(&action)),
+        _ => Err(Error::transient(format!("cannot {action}: the brokers do not show it yet"))),
+    }
 }
 
 /// librdkafka sends most requests to one broker, and if that dies, does not ask for another by itself.
@@ -41,7 +46,7 @@ fn metadata(
     client: &Client,
     topic: *mut sys::rd_kafka_topic_t,
     timeout: Duration,
-) -> Result<Vec<(String, i32)>> {
+) -> Result<Vec<(String, Result<i32, Failure>)>> {
     let mut reply = ptr::null();
     // SAFETY: on success `reply` is ours, and is freed once the names are copied.
     unsafe {
@@ -54,7 +59,10 @@ fn metadata(
             client.explain(&failure, "list the topics")
         })?;
         let topics = nullable_slice((*reply).topics, (*reply).topic_cnt as usize).unwrap_or_default();
-        let found = topics.iter().map(|topic| (string(topic.topic), topic.partition_cnt)).collect();
+        let count = |topic: &sys::rd_kafka_metadata_topic| {
+            Failure::check(topic.err, String::new).map(|()| topic.partition_cnt)
+        };
+        let found = topics.iter().map(|topic| (string(topic.topic), count(topic))).collect();
         sys::rd_kafka_metadata_destroy(reply);
         client.note_answer();
         Ok(found)

@@ -32,7 +32,7 @@ impl Rig<'_> {
         self.log().offsets(self.name, &[partition], mark).await.unwrap()[0]
     }
 
-    async fn messages(&self, partition: i32, range: Range<i64>) -> Result<(Vec<Message>, i64)> {
+    pub(super) async fn messages(&self, partition: i32, range: Range<i64>) -> Result<(Vec<Message>, i64)> {
         let (mut messages, mut next) = (Vec::new(), range.start);
         let mut fetches = self.log().read(self.name, vec![(partition, range)]);
         while let Some(fetched) = fetches.try_next().await? {

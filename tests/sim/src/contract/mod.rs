@@ -33,7 +33,8 @@ macro_rules! contract_tests {
         $crate::contract_tests!($run, store: reading, versions, listing, conditional_puts, racing_puts,
             staging, parts, aborting, deleting, copying, missing_bucket);
         $crate::contract_tests!($run, log: topics, topic_ids, records, routing, ranges, times, retention, groups);
-        $crate::contract_tests!($run, transactions: commit, abort, fencing, oversized_record);
+        $crate::contract_tests!($run, transactions: commit, abort, fencing, oversized_record,
+            many_records);
     };
     ($run:ident, $module:ident: $($case:ident),*) => {
         mod $module {$(

@@ -8,7 +8,7 @@ use millrace_engine::{
 };
 
 use super::{Rig, log::batch};
-use crate::kafka::Message;
+use crate::{dice::Dice, kafka::Message};
 
 const MAX_MESSAGE_BYTES: usize = 1_048_588;
 
@@ -90,4 +90,33 @@ pub async fn oversized_record(rig: &Rig<'_>) {
     producer.abort().await;
     drop(rig.producer().await);
     assert!(rig.read(0, 0..9).await.starts_with('>'));
+}
+
+/// librdkafka reads values in place, long after their batch is dropped, and its queue fills many times over.
+pub async fn many_records(rig: &Rig<'_>) {
+    const PARTITIONS: usize = 5;
+    rig.topic(PARTITIONS as i32).await;
+    let (dice, mut producer) = (Dice::new(1), rig.producer().await);
+    let mut expected = [const { Vec::new() }; PARTITIONS];
+    for round in 0..120 {
+        let (usual, strays_one_in) = (dice.size(0..PARTITIONS), dice.pick(&[1, 500, u64::MAX]));
+        let (size, headers_one_in) = (dice.pick(&[10, 300, 9000]), dice.pick(&[3, u64::MAX]));
+        let message = |number| {
+            let mut message = Message::new(format!("{round}.{number} ").repeat(dice.size(0..size) / 8));
+            let partition = if dice.one_in(strays_one_in) { dice.size(0..PARTITIONS) } else { usual };
+            message.partition = partition as i32;
+            message.headers.extend(dice.one_in(headers_one_in).then(|| ("name".into(), None)));
+            expected[partition].push(message.value.clone());
+            message
+        };
+        let messages: Vec<_> = (0..dice.size(1..(2_000_000 / size).min(3000))).map(message).collect();
+        producer.send(rig.to(0), &Message::to_batch(&messages)).await.unwrap();
+    }
+    producer.commit().await.unwrap();
+    for (partition, expected) in (0..).zip(expected) {
+        let end = expected.len() as i64 + 1;
+        rig.await_stable(partition, end).await;
+        let (found, _) = rig.messages(partition, 0..end).await.unwrap();
+        assert!(found.into_iter().map(|message| message.value).eq(expected), "partition {partition} differs");
+    }
 }
