@@ -137,45 +137,69 @@ def test_lanes_can_be_added(millrace, bucket, kafka, topic):
     kafka.grow(f"{topic}.pointers", 9)
     for number in range(30):
         bucket.put(f"in/{number}.log", f"{number}\n")
-    assert millrace.json("fan", bucket.url("in/"), "--topic", topic)["records"] == 30
+    for lane in range(9):
+        kafka.produce(f"{topic}.pointers", [pointer(bucket, f"in/{lane}.log")], partition=lane)
+    assert millrace.json("fan", "--topic", topic)["records"] == 9
+    assert millrace.json("fan", bucket.url("in/"), "--topic", topic)["records"] == 21
     assert len(set(kafka.values(topic))) == 31
+
+
+def test_more_work_takes_more_lanes(millrace, bucket, kafka, new_topic):
+    def lanes_taken(prefix, count, size):
+        for number in range(count):
+            bucket.put(f"{prefix}/{number}.log", (b"x" * 999 + b"\n") * size)
+        topic = new_topic()
+        millrace("split", bucket.url(f"{prefix}/"), "--topic", topic)
+        lanes = {record.partition for record in kafka.read(f"{topic}.pointers")}
+        assert millrace.json("fan", "--topic", topic)["records"] == count * size
+        return len(lanes)
+
+    assert lanes_taken("small", 20, 1) == 1
+    assert lanes_taken("larger", 4, 5000) == 2
 
 
 LARGE = numbered(12_000, 4_000)
 QUICK = ("--takeover", "400ms", "--partitions", 1)
 
 
-def interrupt_inside(millrace, kafka, topic, url, how):
+@pytest.fixture
+def interrupt_inside(millrace, kafka, topic, slow_store):
     """Starts fan, and sends it `how` once it has committed a part of the object."""
-    millrace("fan", "--topic", topic, *QUICK)
-    slow = ("-X", "queue.buffering.max.messages=100", "-X", "linger.ms=20")
-    running = millrace.start("fan", url, "--topic", topic, *QUICK, *slow)
-    eventually(lambda: kafka.ends(topic)[0] > 0, "a first commit")
-    running.signal(how)
-    return running
+
+    def interrupt(url, how):
+        millrace("fan", "--topic", topic, *QUICK)
+        small_queue = ("-X", "queue.buffering.max.messages=100", "-X", "linger.ms=20")
+        running = millrace.start("fan", url, "--topic", topic, *QUICK, *small_queue, env=slow_store)
+        eventually(lambda: kafka.ends(topic)[0] > 0, "a first commit")
+        running.signal(how)
+        return running
+
+    return interrupt
 
 
 @pytest.mark.parametrize("packed", [False, True], ids=["plain", "gzip"])
-def test_a_killed_run_is_resumed_inside_its_object(millrace, bucket, kafka, topic, packed):
+def test_a_killed_run_is_resumed_inside_its_object(
+    millrace, bucket, kafka, topic, interrupt_inside, packed
+):
     url = bucket.put("big.log", gzip.compress(text(LARGE), 0) if packed else text(LARGE))
-    interrupt_inside(millrace, kafka, topic, url, signal.SIGKILL).wait(status=None)
+    interrupt_inside(url, signal.SIGKILL).wait(status=None)
     report = millrace.json("fan", url, "--topic", topic, *QUICK)
     assert 0 < report["records"] < len(LARGE)
     assert kafka.values(topic) == LARGE
 
 
-def test_a_frozen_run_that_wakes_adds_nothing(millrace, bucket, kafka, topic):
+def test_a_frozen_run_that_wakes_adds_nothing(millrace, bucket, kafka, topic, interrupt_inside):
     url = bucket.put("big.log", text(LARGE))
-    frozen = interrupt_inside(millrace, kafka, topic, url, signal.SIGSTOP)
+    frozen = interrupt_inside(url, signal.SIGSTOP)
     millrace("fan", "--topic", topic, *QUICK)
     frozen.signal(signal.SIGCONT)
     frozen.wait()
     assert kafka.values(topic) == LARGE
 
 
-def test_an_overwritten_object_is_never_mixed(millrace, bucket, kafka, topic):
+def test_an_overwritten_object_is_never_mixed(millrace, bucket, kafka, topic, interrupt_inside):
     url = bucket.put("big.log", text(LARGE))
-    stopped = interrupt_inside(millrace, kafka, topic, url, signal.SIGTERM).wait(status=1)
+    stopped = interrupt_inside(url, signal.SIGTERM).wait(status=1)
     assert "run it again" in stopped.stderr
     bucket.put("big.log", text(LARGE).upper())
     millrace("fan", "--topic", topic, status=3)

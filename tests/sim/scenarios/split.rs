@@ -43,7 +43,12 @@ impl Split {
             source: Some(Source::S3(landing("in/"))),
             filter: Filter::default(),
             cut: Some(Cut { to: landing("pieces/"), at, codec: None, reading: Reading::default() }),
-            target: announces.then(|| Target { partitions: 2, lanes: 2, ..Target::new(TOPIC) }),
+            target: announces.then(|| Target {
+                partitions: 2,
+                lanes: 2,
+                lane_share: 0,
+                ..Target::new(TOPIC)
+            }),
             state: None,
         };
         Split { world: world.clone(), options, sources: sources.collect() }

@@ -6,6 +6,7 @@ use millrace_codec::{BatchBuilder, Format, Reading};
 use super::{
     Fault, Options, Target,
     claim::{self, Claim, Claims, Outcome},
+    dealer::Dealer,
     ledger::{CursorTopic, Folder, Ledger},
     letter::Letter,
     pieces,
@@ -59,6 +60,7 @@ pub struct Announcer<'a> {
     waiting: BatchBuilder,
     /// Whether objects go through one lane. Unless the settings say, the first object does.
     ordered: Option<bool>,
+    dealer: Dealer,
 }
 
 impl<'a> Announcer<'a> {
@@ -80,6 +82,10 @@ impl<'a> Announcer<'a> {
         Ok(Announcer {
             context,
             target,
+            dealer: Dealer::new(
+                topics.pointers.partitions,
+                if target.spread { 0 } else { target.lane_share },
+            ),
             topics,
             cursor_topic,
             folder,
@@ -145,8 +151,7 @@ impl<'a> Announcer<'a> {
             Some(ordered) => ordered,
             None => *self.ordered.insert(pieces::holds_envelopes(self.context, pointer).await),
         };
-        let lanes = self.topics.pointers.partitions;
-        let lane = if ordered { 0 } else { spread(&pointer.path, lanes) };
+        let lane = if ordered { 0 } else { self.dealer.deal(&pointer.path, pointer.size.unwrap_or(0)) };
         let bytes = pointer.encode();
         if bytes.len() > MAX_POINTER_SIZE {
             return Err(Error::usage(format!(
@@ -155,10 +160,16 @@ impl<'a> Announcer<'a> {
             )));
         }
         self.waiting.push(0, None, Some(&bytes)).partition = lane;
-        if self.waiting.size() >= BATCH_SIZE { self.flush().await } else { Ok(()) }
+        if self.waiting.size() >= BATCH_SIZE { self.write().await } else { Ok(()) }
     }
 
+    /// Ends one announcement.
     pub async fn flush(&mut self) -> Result<()> {
+        self.dealer.start_over();
+        self.write().await
+    }
+
+    async fn write(&mut self) -> Result<()> {
         let batch = std::mem::take(&mut self.waiting).finish();
         if batch.is_empty() {
             return Ok(());
@@ -205,12 +216,6 @@ impl<'a> Announcer<'a> {
         pointer.tidy();
         pointer
     }
-}
-
-/// One of `count` places, always the same for the same name.
-pub fn spread(name: &str, count: i32) -> i32 {
-    let [a, b, c, d, ..] = stored::digest(&[name]);
-    (u32::from_be_bytes([a, b, c, d]) % count as u32) as i32
 }
 
 /// The source's objects, with the first page already read, so that a wrong source fails here.

@@ -94,7 +94,8 @@ impl<'a> Lane<'a> {
 
             waits = 0;
             match Session::run(self, goal).await {
-                Ok(()) => {}
+                Ok(Some(cursor)) if cursor.place.next >= goal.max(cursor.appended_to) => return Ok(true),
+                Ok(_) => {}
                 Err(error) if error.kind == ErrorKind::Fenced && fences < 16 => {
                     let wait = (takeover.as_millis() as u64).max(100) << fences.min(4);
                     not_before = context.now() + (wait + context.host.random() % (wait / 2)) as i64;

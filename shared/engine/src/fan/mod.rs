@@ -7,6 +7,7 @@
 mod announce;
 mod claim;
 mod cursor;
+mod dealer;
 mod dry_run;
 mod fault;
 mod follow;

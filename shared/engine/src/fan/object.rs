@@ -4,8 +4,8 @@ use bytes::Bytes;
 use millrace_codec::{Batch, Entry, MAX_RECORD_SIZE, Piece, Position, Reject};
 
 use super::{
-    announce::spread,
     cursor::{Inside, Place},
+    dealer::spread,
     letter::{Letter, Part, Selection},
     pieces::{Pieces, Unreadable, is_restored},
     pipeline::{Pipeline, Step, Steps},

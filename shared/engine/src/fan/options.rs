@@ -19,6 +19,8 @@ pub struct Target {
     pub handling: Handling,
     pub replay: Option<String>,
     pub spread: bool,
+    /// The bytes that an announcement gives each of its lanes before it takes another.
+    pub lane_share: u64,
 }
 
 impl Target {
@@ -32,6 +34,7 @@ impl Target {
             handling: Handling::default(),
             replay: None,
             spread: false,
+            lane_share: 64 << 20,
         }
     }
 

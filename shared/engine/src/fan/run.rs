@@ -1,8 +1,8 @@
 //! What the lanes of one run share.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 
-use async_lock::Semaphore;
+use async_lock::{OnceCell, Semaphore};
 use futures::{StreamExt, stream::FuturesUnordered};
 use millrace_codec::BatchBuilder;
 
@@ -80,15 +80,14 @@ impl<'a> Run<'a> {
 
     /// The target topic's settings, once those of the others have passed their check.
     pub async fn config(&self) -> Result<&TopicConfig> {
-        if let Some(config) = self.config.get() {
-            return Ok(config);
-        }
-        let (config, faults) =
-            futures::try_join!(self.context.log()?.config(&self.topics.records.name), self.setting_faults())?;
-        match faults.into_iter().next() {
-            Some(fault) => Err(self.stopped(fault)),
-            None => Ok(self.config.get_or_init(|| config)),
-        }
+        let read = async || {
+            let (config, faults) = futures::try_join!(
+                self.context.log()?.config(&self.topics.records.name),
+                self.setting_faults()
+            )?;
+            faults.into_iter().next().map_or(Ok(config), |fault| Err(self.stopped(fault)))
+        };
+        self.config.get_or_try_init(read).await
     }
 
     pub async fn setting_faults(&self) -> Result<Vec<Fault>> {

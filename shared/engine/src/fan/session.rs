@@ -41,8 +41,8 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Delivers the lane up to `goal`, or less where it has to stop or start over.
-    pub async fn run(lane: &'a Lane<'a>, goal: i64) -> Result<()> {
+    /// Delivers the lane up to `goal`, or less where it has to stop or start over. Returns its cursor.
+    pub async fn run(lane: &'a Lane<'a>, goal: i64) -> Result<Option<Cursor>> {
         let (mut session, view) = Session::start(lane).await?;
         let outcome = async {
             session.check(&view).await?;
@@ -53,7 +53,7 @@ impl<'a> Session<'a> {
             let sending = session.send_all(&pipeline, received);
             select(pin!(reading), pin!(sending)).await.factor_first().0
         };
-        let outcome = outcome.await;
+        let outcome = outcome.await.map(|()| session.committed.take());
         session.close().await;
         outcome
     }

@@ -37,6 +37,7 @@ impl Fan {
         let (dice, landing) = (&world.dice, Landing::new(world));
         let mut target = Target::new(TOPIC);
         (target.partitions, target.lanes) = (dice.pick(&[1, 3]), dice.pick(&[1, 1, 2, 5]));
+        target.lane_share = dice.pick(&[0, target.lane_share]);
         target.handling.max_record_size = Some(landing.max_record_size as u64);
         let options = Options {
             takeover: Duration::from_millis(dice.pick(&[200, 2_000, 15_000])),
