@@ -42,12 +42,14 @@ def arguments(job: str, settings: Settings) -> list[str]:
     return [job, *(flag.removeprefix("--source=") for flag in flags)]
 
 
-def function(lab: Lab, job: str, settings: Settings, env: Mapping[str, str] = {}) -> Function:
+def function(
+    lab: Lab, job: str, settings: Settings, env: Mapping[str, str] = {}, binary: str = ""
+) -> Function:
     variables = {
         f"millrace_{name if name == 'state' else f'{job}_{name}'}".upper().replace("-", "_"): value
         for name, value in settings.items()
     }
-    return Function(lab.binaries / f"millrace-{job}", lab.env | variables | dict(env))
+    return Function(lab.binaries / f"millrace-{binary or job}", lab.env | variables | dict(env))
 
 
 def invoke(function: Function, event: Any) -> Usage:
@@ -67,9 +69,9 @@ def _command(lab: Lab, job: str) -> Iterator[Run]:
 
 
 @contextmanager
-def _function(lab: Lab, job: str) -> Iterator[Run]:
+def _function(lab: Lab, job: str, binary: str = "") -> Iterator[Run]:
     def run(settings: Settings) -> Usage:
-        with function(lab, job, settings) as cold:
+        with function(lab, job, settings, binary=binary) as cold:
             return invoke(cold, {})
 
     yield run
@@ -155,6 +157,9 @@ COMMAND = Contender("millrace", "ours", _command)
 FUNCTION = Contender("millrace, function", "ours", _function)
 OURS = (COMMAND, FUNCTION)
 
+UNSHARED = Contender(
+    "fan, a transaction an object", "peer", functools.partial(_function, binary="unshared")
+)
 PYTHON = Contender("Python", "peer", _driven(_python))
 RECOMPRESS = Contender("Decompress and compress again", "peer", _driven(_python))
 _PRODUCING = ("Producing", "kafka-streams", "aws-s3")
@@ -174,7 +179,9 @@ SPLIT_CURL = Contender("GNU split and curl", "peer", _gnu_split("curl"))
 SPLIT_MC = Contender("GNU split and mc", "peer", _gnu_split("mc"))
 
 
-def bare(task: str, file: Path, copies: int, partitions: int = 0) -> Contender:
+def bare(task: str, file: Path, copies: int, partitions: int = 0, codec: str = "") -> Contender:
     names = {"produce": "Bare producer", "compress": "Bare compressor", "inflate": "Bare inflate"}
     own = {"task": task, "file": str(file), "copies": str(copies), "partitions": str(partitions)}
-    return Contender(names[task], "bare", _driven(_bare, **own), delivers=task == "produce")
+    return Contender(
+        names[task], "bare", _driven(_bare, undo=codec, **own), delivers=task == "produce"
+    )

@@ -1,6 +1,6 @@
 """Every case, with its contenders and its goals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from . import MB, BenchError, as_on_lambda, usage
@@ -59,7 +59,8 @@ def formats() -> Iterator[Case]:
     field = [*OURS, PYTHON]
     for layout, key in KEYS.items():
         work = partial(fan, size=128 * MB, layout=layout)
-        yield race(f"fan/{layout}", work, field, per_cpu(2), by_clock())
+        floor = [near_bare] if layout == "lines, zstd" else []
+        yield race(f"fan/{layout}", work, field, per_cpu(2), by_clock(), *floor)
         if key:
             yield race(
                 f"fan/{layout}, keyed", partial(work, key=key), field, per_cpu(2), by_clock()
@@ -93,11 +94,11 @@ def formats() -> Iterator[Case]:
         yield race(f"split/{layout}", partial(split, size=128 * MB, layout=layout), OURS)
 
 
-def _small_objects(lab: Lab) -> Outcome:
+def _small_objects(others: Sequence[who.Contender], lab: Lab) -> Outcome:
     measured = rows(lab, partial(fan_small, count=10_000, each=1000), OURS)
     # Their rate does not depend on the count, and all of them would take minutes.
     few = partial(fan_small, count=500, each=1000)
-    measured += rows(lab, few, [who.JAVA_EACH_CLAIMED, who.JAVA_EACH])
+    measured += rows(lab, few, others)
     return judged(measured, [by_clock(5)])
 
 
@@ -110,7 +111,9 @@ def shapes() -> Iterator[Case]:
         backlog = partial(roll, size=96 * MB, kind=kind)
         yield race(f"roll/{kind}", backlog, field, per_cpu(3), near_bare, as_small, by_clock())
 
-    yield Case("fan/10,000 objects of 1 KB", _small_objects)
+    yield Case("fan/10,000 objects of 1 KB", partial(_small_objects, [who.UNSHARED]))
+    java = [who.JAVA_EACH_CLAIMED, who.JAVA_EACH]
+    yield Case("fan/10,000 objects of 1 KB, beside Java", partial(_small_objects, java))
     yield race(
         "fan/100,000 objects of one record", partial(fan_small, count=100_000, each=1), [COMMAND]
     )

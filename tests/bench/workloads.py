@@ -85,7 +85,9 @@ def fan(
     sample = formats.sample(layout, lab.lines(kind))
     copies = lab.scaled(round(size / sample.size))
     settings = {"format": layout.replace(",", "").split()[0]} | ({"key": key} if key else {})
-    bare = contenders.bare("produce", lab.corpus(kind, OBJECT_SIZE), copies, PARTITIONS)
+    bare = contenders.bare(
+        "produce", lab.corpus(kind, OBJECT_SIZE), copies, PARTITIONS, layout.partition(", ")[2]
+    )
     with lab.bucket() as bucket:
         if one:
             lab.upload(bucket, f"in/all{sample.extension}", sample.parts(copies))

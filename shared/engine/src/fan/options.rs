@@ -74,6 +74,8 @@ pub struct Options {
     pub follow: bool,
     /// An object of up to this many bytes, decompressed, is delivered in one transaction or not at all.
     pub whole_object_size: u64,
+    /// Unless an object that has to go whole takes longer.
+    pub longest_transaction: Duration,
 }
 
 impl Options {
@@ -87,11 +89,12 @@ impl Options {
             dry_run: false,
             follow: false,
             whole_object_size: 32 << 20,
+            longest_transaction: Duration::from_secs(3),
         }
     }
 
     /// Often enough that other runs see the lane held.
     pub(super) fn commit_interval(&self) -> Duration {
-        (self.takeover / 4).clamp(Duration::from_millis(50), Duration::from_secs(3))
+        (self.takeover / 4).max(Duration::from_millis(50)).min(self.longest_transaction)
     }
 }

@@ -30,10 +30,15 @@ fn main() -> Result<()> {
         let settings: Settings = request.split('\t').filter_map(|pair| pair.split_once('=')).collect();
         let text = settings.get("file").map(std::fs::read).transpose()?.unwrap_or_default();
         let copies = settings.get("copies").map_or(Ok(1), |copies| copies.parse())?;
+        let is_zstd = settings.get("undo") == Some(&"zstd");
+        let packed = is_zstd.then(|| zstd::bulk::compress(&text, ZSTD_LEVEL)).transpose()?;
         println!("ready");
         lines.next();
         let answer = match settings["task"] {
-            "produce" => kafka::produce(&settings, &text, copies)?,
+            "produce" => {
+                packed.map(|packed| undo_zstd(&packed, copies)).transpose()?;
+                kafka::produce(&settings, &text, copies)?
+            }
             "count" => kafka::count(&settings)?,
             "compress" => compress(&settings, &text, copies)?,
             "inflate" => inflate(&text, copies)?,
@@ -58,6 +63,15 @@ fn compress(settings: &Settings, text: &[u8], copies: usize) -> Result<usize> {
         };
     }
     Ok(size)
+}
+
+fn undo_zstd(packed: &[u8], copies: usize) -> Result<()> {
+    let mut out = vec![0; CHUNK / 4];
+    for _ in 0..copies {
+        let mut decoder = zstd::Decoder::with_buffer(packed)?;
+        while decoder.read(black_box(&mut out))? > 0 {}
+    }
+    Ok(())
 }
 
 /// Returns the inflated size.
