@@ -67,7 +67,6 @@ const CONSUMER: &[(&str, &str)] = &[
 
 const PRODUCER: &[(&str, &str)] = &[
     ("enable.idempotence", "true"),
-    ("partitioner", "murmur2_random"),
     ("compression.codec", "lz4"),
     ("queue.buffering.max.messages", "24000"),
 ];

@@ -260,11 +260,10 @@ impl Decoder {
             batch.entries[index].partition = Entry::ANY_PARTITION;
         }
         let entry = &batch.entries[index];
-        let length = |span: Span| span.of(&batch.extra).map_or(0, <[u8]>::len);
         let headers = entry.headers.of(&batch.headers).unwrap_or_default().iter();
         let size = value.len()
-            + length(entry.key)
-            + headers.map(|&(name, value)| length(name) + length(value)).sum::<usize>();
+            + entry.key.length()
+            + headers.map(|&(name, value)| name.length() + value.length()).sum::<usize>();
         if size > self.limit { Err(Refusal::TooLarge(size as u64)) } else { Ok(()) }
     }
 }

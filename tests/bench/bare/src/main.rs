@@ -36,12 +36,14 @@ fn main() -> Result<()> {
         lines.next();
         let answer = match settings["task"] {
             "produce" => {
-                packed.map(|packed| undo_zstd(&packed, copies)).transpose()?;
+                if let Some(packed) = &packed {
+                    inflate(|| zstd::Decoder::with_buffer(&packed[..]), copies)?;
+                }
                 kafka::produce(&settings, &text, copies)?
             }
             "count" => kafka::count(&settings)?,
             "compress" => compress(&settings, &text, copies)?,
-            "inflate" => inflate(&text, copies)?,
+            "inflate" => inflate(|| Ok(flate2::bufread::MultiGzDecoder::new(&text[..])), copies)?,
             task => return Err(format!("{task} is no task").into()),
         };
         println!("done {answer}");
@@ -65,21 +67,12 @@ fn compress(settings: &Settings, text: &[u8], copies: usize) -> Result<usize> {
     Ok(size)
 }
 
-fn undo_zstd(packed: &[u8], copies: usize) -> Result<()> {
-    let mut out = vec![0; CHUNK / 4];
-    for _ in 0..copies {
-        let mut decoder = zstd::Decoder::with_buffer(packed)?;
-        while decoder.read(black_box(&mut out))? > 0 {}
-    }
-    Ok(())
-}
-
 /// Returns the inflated size.
-fn inflate(gzip: &[u8], copies: usize) -> Result<usize> {
+fn inflate<R: Read>(open: impl Fn() -> io::Result<R>, copies: usize) -> Result<usize> {
     let mut out = vec![0; CHUNK / 4];
     let mut size = 0;
     for _ in 0..copies {
-        let mut decoder = flate2::bufread::MultiGzDecoder::new(gzip);
+        let mut decoder = open()?;
         while let count @ 1.. = decoder.read(black_box(&mut out))? {
             size += count;
         }
