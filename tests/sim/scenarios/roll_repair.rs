@@ -1,5 +1,7 @@
 //! Each state in which roll stops, and each way out of it.
 
+use std::time::Duration;
+
 use millrace_engine::{
     ErrorKind, Location,
     log::Retention,
@@ -136,6 +138,25 @@ fn a_deleted_state_is_made_anew_from_the_group_or_a_start() {
             repair(&world, remedy).await.unwrap();
             run(&world).await.unwrap();
             assert_eq!(visible(&world), expected);
+        });
+    }
+}
+
+#[test]
+fn ids_sort_in_commit_order_however_soon_a_state_is_made_anew() {
+    for moment in (0..1000).step_by(50) {
+        play(async move |world| {
+            let folder = || world.s3.objects(&Location::new("lake", "out/1970/a/"));
+            world.sleep(Duration::from_millis(moment)).await;
+            begin(&world).await;
+            for _ in 0..3 {
+                let earlier = folder();
+                produce(&world, 0, &["a"]);
+                world.s3.remove(&job().state.join("roll/events/events.json"));
+                repair(&world, Remedy::FromGroup).await.unwrap();
+                run(&world).await.unwrap();
+                assert_eq!(folder().split_last().unwrap().1, earlier);
+            }
         });
     }
 }

@@ -1,6 +1,9 @@
 //! Getting a stopped roll going again, in the way that the operator has chosen.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     Options, Start, Topics,
@@ -110,7 +113,11 @@ async fn restart(
             partitions: fresh.partitions,
             ..old
         },
-        (None, _) => fresh,
+        (None, _) => {
+            // A new state counts its commits from one, so only a later second sorts its ids after the old one's.
+            context.host.sleep(Duration::from_secs(1)).await;
+            fresh
+        }
     };
     let offsets: Vec<_> = (0..).zip(progress.partitions.iter().map(|position| position.next)).collect();
     let decision = state.overrule(progress, state.pending().cloned()).await?;
