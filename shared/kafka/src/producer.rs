@@ -92,26 +92,21 @@ impl Sender {
         share: &Share,
         first: usize,
     ) -> (usize, Result<(), Failure>) {
-        let records = || share.records_from(first).take(RECORDS_PER_CALL);
-        let plain = records().take_while(|&(record, _)| is_plain(record)).count();
-        let mut messages: Vec<_> = records().take(plain).map(message).collect();
+        let mut records = share.records_from(first).take(RECORDS_PER_CALL).peekable();
         // Held throughout, so that no record is confirmed before it is counted.
         let mut backlog = lock(&self.client.backlog);
-        let outcome = if messages.is_empty() {
-            let record = records().next().expect("the caller has more");
-            self.enqueue_whole(topic, share.partition, record).map(|()| messages.push(message(record)))
-        } else {
-            let count = messages.len() as i32;
-            // SAFETY: the keys are copied, and the backlog keeps the buffer that the values are in.
-            unsafe { sys::rd_kafka_produce_batch(topic, share.partition, 0, messages.as_mut_ptr(), count) };
-            // Once the queue is full librdkafka refuses all the rest, so sending them again keeps the order.
-            let refusal = messages.iter().map(|message| message.err).find(|&error| error != NO_ERROR);
-            // After any other refusal it goes on, and those records need the buffer too.
-            messages.retain(|message| message.err == NO_ERROR);
-            Failure::check(refusal.unwrap_or(NO_ERROR), String::new)
+        let (added, outcome) = match records.next_if(|&(record, _)| !is_plain(record)) {
+            Some(record) => match self.enqueue_whole(topic, share.partition, record) {
+                Ok(()) => (amount(&[message(record)]), Ok(())),
+                refusal => (Amount::default(), refusal),
+            },
+            None => {
+                let mut messages = Vec::with_capacity(RECORDS_PER_CALL);
+                messages.extend(records.take_while(|&(record, _)| is_plain(record)).map(message));
+                let outcome = enqueue_plain(topic, share.partition, &mut messages);
+                (amount(&messages), outcome)
+            }
         };
-        let bytes = messages.iter().map(|message| message.len + message.key_len).sum();
-        let added = Amount { records: messages.len(), bytes };
         backlog.add((topic.addr(), share.partition), &share.values, added);
         (added.records, outcome)
     }
@@ -162,6 +157,31 @@ impl Sender {
 
     pub async fn flush(&self) -> Result<()> {
         draining::flush(&self.client).await
+    }
+}
+
+/// Leaves in `messages` those that went in.
+fn enqueue_plain(
+    topic: *mut sys::rd_kafka_topic_t,
+    partition: i32,
+    messages: &mut Vec<sys::rd_kafka_message_t>,
+) -> Result<(), Failure> {
+    let count = messages.len() as i32;
+    // SAFETY: the keys are copied, and the backlog keeps the buffer that the values are in.
+    if unsafe { sys::rd_kafka_produce_batch(topic, partition, 0, messages.as_mut_ptr(), count) } == count {
+        return Ok(());
+    }
+    // Once the queue is full librdkafka refuses all the rest, so sending them again keeps the order.
+    let refusal = messages.iter().map(|message| message.err).find(|&error| error != NO_ERROR);
+    // After any other refusal it goes on, and those records need the buffer too.
+    messages.retain(|message| message.err == NO_ERROR);
+    Failure::check(refusal.unwrap_or(NO_ERROR), String::new)
+}
+
+fn amount(messages: &[sys::rd_kafka_message_t]) -> Amount {
+    Amount {
+        records: messages.len(),
+        bytes: messages.iter().map(|message| message.len + message.key_len).sum(),
     }
 }
 
