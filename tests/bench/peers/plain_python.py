@@ -5,6 +5,7 @@ import datetime
 import functools
 import gzip
 import io
+import itertools
 import json
 import re
 import sys
@@ -23,6 +24,9 @@ from .. import Settings, sequencefile
 
 S3 = boto3.client("s3")
 COMMIT_SECONDS = 5
+CHUNK = 1 << 20
+MAX_QUEUED = 50_000
+loads = json.JSONDecoder().decode
 dumps = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 Text = bytes | str
@@ -45,6 +49,31 @@ def read(bucket: str, key: str) -> bytes:
     return zstandard.decompress(data) if key.endswith(".zst") else data
 
 
+def chunks(bucket: str, key: str) -> Iterator[bytes]:
+    body = S3.get_object(Bucket=bucket, Key=key)["Body"]
+    if key.endswith(".gz"):
+        # The inputs are of one member, and this is quicker than `gzip`.
+        return map(zlib.decompressobj(31).decompress, body.iter_chunks(CHUNK // 4))
+    if key.endswith(".zst"):
+        body = zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True)
+    return iter(functools.partial(body.read, CHUNK), b"")
+
+
+def line_batches(bucket: str, key: str) -> Iterator[Iterator[bytes]]:
+    rest = b""
+    for chunk in chunks(bucket, key):
+        # Much quicker than `splitlines`.
+        found = chunk.split(b"\n")
+        found[0] = rest + found[0]
+        rest = found.pop()
+        yield filter(None, found)
+    yield filter(None, [rest])
+
+
+def lines(bucket: str, key: str) -> Iterator[bytes]:
+    return itertools.chain.from_iterable(line_batches(bucket, key))
+
+
 def getter(field: str) -> Callable[[Any], Any]:
     outer, _, inner = field.partition(".")
     if inner:
@@ -61,15 +90,16 @@ def log_events(text: str) -> Iterator[Any]:
             yield event | origin
 
 
-def records(data: bytes, layout: str, field: str) -> Iterator[tuple[Text | None, Text]]:
+def records(bucket: str, name: str, layout: str, field: str) -> Iterator[tuple[Text | None, Text]]:
     """Keys and values. JSON is parsed even without a key, to find malformed records."""
     key = getter(field)
+    if layout == "lines":
+        return ((key(loads(line.decode())), line) for line in lines(bucket, name))
+    data = read(bucket, name)
     if layout == "sequencefile":
         return sequencefile.pairs(data)
-    if layout == "lines" and not field:
-        return ((None, line) for line in data.splitlines())
-    if layout in ("lines", "json") and not data.startswith(b"["):
-        return ((key(json.loads(line)), line) for line in data.decode().splitlines())
+    if layout == "json" and not data.startswith(b"["):
+        return ((key(loads(line)), line) for line in data.decode().split("\n") if line)
     if layout in ("csv", "tsv"):
         rows = csv.reader(io.StringIO(data.decode()), delimiter="," if layout == "csv" else "\t")
         names = next(rows)
@@ -101,16 +131,23 @@ def fan(settings: Settings) -> None:
     producer.init_transactions()
     producer.begin_transaction()
     produce, committed = producer.produce, time.monotonic()
+    layout, field = settings["format"], settings.get("key", "")
     for number, name in enumerate(keys_under(bucket, prefix)):
-        data = read(bucket, name)
-        if settings["format"] == "envelope":
-            for each in map(json.loads, data.decode().splitlines()):
+        partition = number % partitions
+        if layout == "lines" and not field:
+            for batch in line_batches(bucket, name):
+                for line in batch:
+                    produce(topic, line, None, partition)
+                # Here Python outruns the broker, and a long queue costs page faults.
+                while len(producer) > MAX_QUEUED:
+                    producer.poll(0.005)
+        elif layout == "envelope":
+            for each in map(loads, map(bytes.decode, lines(bucket, name))):
                 headers = [(header["name"], header["value"]) for header in each["headers"]]
                 place = each["key"], each["partition"]
                 produce(topic, each["value"], *place, timestamp=each["timestamp"], headers=headers)
         else:
-            partition = number % partitions
-            for key, value in records(data, settings["format"], settings.get("key", "")):
+            for key, value in records(bucket, name, layout, field):
                 produce(topic, value, key, partition if key is None else -1)
         if time.monotonic() - committed > COMMIT_SECONDS:
             producer.commit_transaction()
