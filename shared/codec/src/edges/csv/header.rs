@@ -13,6 +13,8 @@ pub const MAX_HEADER_SIZE: usize = 256 << 10;
 pub const SAMPLE: usize = MAX_HEADER_SIZE + (64 << 10);
 
 const SAMPLE_ROWS: usize = 10;
+/// As in `Sales, January 5, 2027`.
+const USUAL_TITLE_PARTS: usize = 3;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,7 +171,7 @@ impl Sample<'_> {
     }
 
     /// A title's own commas can make it as wide as the table. Then it alone has spaces after them, and
-    /// the row below it is set off by a blank line, or has only words above a column of figures.
+    /// the row below it has only words. With many commas, it takes a blank line or a column of figures too.
     fn is_prose_above_names(self, first: &Range<usize>, below: usize, delimiter: u8) -> bool {
         let rows: Vec<_> = self.rows(below, delimiter).take(SAMPLE_ROWS).collect();
         let [second, third, ..] = &rows[..] else { return false };
@@ -180,10 +182,11 @@ impl Sample<'_> {
         let has_figures =
             |column| rows[1..].iter().all(|row| of(&row.range).nth(column).is_some_and(is_figure));
         let is_words = of(&second.range).all(|cell| !cell.is_empty() && !is_figure(cell));
+        let width = of(first).count();
         is_spaced(first)
             && !rows.iter().any(|row| is_spaced(&row.range))
             && is_words
-            && (is_set_off || (0..of(first).count()).any(has_figures))
+            && (width <= USUAL_TITLE_PARTS || is_set_off || (0..width).any(has_figures))
     }
 
     fn is_title(self, first: &Range<usize>, below: usize, delimiter: u8, candidates: &[u8]) -> bool {

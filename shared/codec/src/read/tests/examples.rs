@@ -125,11 +125,27 @@ fn a_title_asks_for_skip_rows() {
 
 #[test]
 fn a_title_as_wide_as_its_table_is_not_the_header() {
-    for text in ["Sales, January\nid,sum\nx,2\ny,-3\n", "Staff, by town\r\n\r\nname,town\r\nAda,Oslo\r\n"] {
+    let titled = [
+        "Sales, January\nid,sum\nx,2\ny,-3\n",
+        "Staff, by town\nname,town\nAda,Oslo\n",
+        "Staff, January 5, 2027\nname,town,team\nAda,Oslo,red\n",
+        "North, south, east, west\r\n\r\na,b,c,d\r\nw,x,y,z\r\n",
+        "North, south, east, west\na,b,c,d\nw,x,y,1\n",
+    ];
+    for text in titled {
         assert!(object("x.csv", text).fault().contains("--skip-rows"), "{text}");
     }
-    let headers =
-        ["id, sum\n1,2\n3,4\n", "id, sum\nx,\ny,4\n", "id,sum\nx,none\ny,4\n", "id, sum\nx,a\ny,b\n"];
+    let doubtful = object("x.csv", "id, sum\nx,a\ny,b\n");
+    assert!(doubtful.fault().contains("--skip-rows 0"));
+    let said = doubtful.with(r#"{"skip_rows":0}"#);
+    assert_eq!(said.records(), [r#"{"id":"x","sum":"a"}"#, r#"{"id":"y","sum":"b"}"#]);
+    let headers = [
+        "id, sum\n1,2\n3,4\n",
+        "id, sum\nx,\ny,4\n",
+        "id,sum\nx,none\ny,4\n",
+        "id, sum\nx, a\ny, b\n",
+        "a, b, c, d\ns,t,u,v\nw,x,y,z\n",
+    ];
     for text in headers {
         assert_eq!(object("x.csv", text).records().len(), 2, "{text}");
     }
