@@ -117,7 +117,8 @@ class Campaign:
         """False if the work stands still."""
         load, started = self._load, time.monotonic()
         with ThreadPoolExecutor(2) as pool:
-            tasks = [pool.submit(self._feed), pool.submit(self._strike, faults)]
+            striking = pool.submit(self._strike, faults)
+            tasks = [pool.submit(self._feed, striking), striking]
             try:
                 progress, moved, told = (0, 0, 0), started, started
                 while not (all(task.done() for task in tasks) and load.has_arrived()):
@@ -143,14 +144,15 @@ class Campaign:
         print(f"{time.monotonic() - started:6.0f} s: all has arrived")
         return True
 
-    def _feed(self) -> None:
+    def _feed(self, striking: Future[None]) -> None:
         """Stays a little ahead of the faults, and never far ahead of what has come through."""
         load, goal, size = self._load, self._goal, self._source_size
         fed_at = time.monotonic()
-        while load.fed < goal.records or self.struck.total() < goal.faults:
+        while load.fed < goal.records or not striking.done():
             if self._over.wait(0.05):
                 return
-            is_due = load.fed < self.struck.total() / goal.faults * goal.records + 2 * size
+            share = min(1, self.struck.total() / goal.faults)
+            is_due = load.fed < share * goal.records + 2 * size
             # A fault needs work to strike.
             is_idle = time.monotonic() - fed_at > 2
             if (is_due or is_idle) and load.fed - load.rolled.records < 32 * size:

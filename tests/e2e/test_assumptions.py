@@ -140,10 +140,11 @@ def test_a_run_outlives_an_outage_of_its_groups_coordinator(millrace, bucket, tm
 def test_a_run_goes_on_whichever_broker_dies(millrace, bucket, tmp_path):
     """librdkafka takes one broker for the controller, and would wait minutes for that one."""
     with Cluster(tmp_path, nodes=3, properties=QUICK_FAILOVER) as cluster:
-        Kafka(cluster.brokers()).create("t")
+        Kafka(cluster.brokers()).produce("t", ["1"])
         settings = "--to", bucket.url("out/"), "--brokers", cluster.brokers()
         running = millrace.start("roll", "--topic", "t", *settings, "--follow", "--interval", "1s")
-        for count, node in enumerate(cluster.nodes, 1):
+        eventually(lambda: bucket.lines("out/"), "record 1")
+        for count, node in enumerate(cluster.nodes, 2):
             node.kill()
             await_fencing(cluster, node)
             Kafka(cluster.brokers()).produce("t", [str(count)])
@@ -151,4 +152,4 @@ def test_a_run_goes_on_whichever_broker_dies(millrace, bucket, tmp_path):
             node.start()
             await_replicas(cluster)
         running.stop()
-    assert bucket.lines("out/") == [b"1", b"2", b"3"]
+    assert bucket.lines("out/") == [b"1", b"2", b"3", b"4"]

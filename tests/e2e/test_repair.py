@@ -55,6 +55,7 @@ class TestRoll:
     )
     def test_a_topic_made_again(self, millrace, stop, job, bucket, kafka, topic, choice, rolled):
         kafka.delete(topic)
+        kafka.create(topic, config={"retention.ms": "-1"})
         kafka.produce(topic, [Record("x", timestamp=4 * 10**8), Record("y")])
         stopped = stop(*job)
         assert stopped.choices == FROM_A_START

@@ -236,6 +236,7 @@ def test_tail_prints_committed_records_as_the_logger_does(millrace, kafka, topic
 
 
 def test_tail_follows_as_envelopes(millrace, kafka, topic):
+    kafka.create(topic, config={"retention.ms": "-1"})
     kafka.produce(topic, [Record("old", timestamp=1000), Record("new", "k", timestamp=9000)])
     since = ["--from", "1970-01-01T00:00:05Z"]
     running = millrace.start("tail", "--topic", topic, "--json", "--follow", *since)
