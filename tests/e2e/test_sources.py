@@ -17,6 +17,7 @@ from support import eventually
 from support.kafka import Kafka, Record
 
 TOO_LONG = b"FAILED: Event exceeds the maximum length (512 chars, including newline)\n"
+PAST_EVERY_TIMEOUT = 31
 
 
 class Listener:
@@ -154,14 +155,18 @@ def test_while_kafka_is_down_listen_says_so_and_exec_waits(millrace, tmp_path):
         env = {"MILLRACE_BROKERS": cluster.brokers()}
         listener = Listener(millrace, "--topic", "a", "-X", "message.timeout.ms=2000", env=env)
         script = "touch started; until [ -e go ]; do sleep 0.05; done; seq 3"
-        command = millrace.start("exec", "--topic", "b", "--", "sh", "-c", script, env=env)
+        # By its first line it is due to ask for the partitions again, as after five minutes.
+        aged = "--topic", "b", "-X", "topic.metadata.refresh.interval.ms=1000"
+        command = millrace.start("exec", *aged, "--", "sh", "-c", script, env=env)
         eventually((tmp_path / "started").exists)
         cluster.nodes[0].kill()
+        time.sleep(1)
         (tmp_path / "go").touch()
         with listener.connect() as client:
             replies = client.makefile("rb")
             client.sendall(b"refused\n")
             assert replies.readline().startswith(b"FAILED: ")
+            time.sleep(PAST_EVERY_TIMEOUT)
             assert command.running
             cluster.nodes[0].start()
             command.wait()

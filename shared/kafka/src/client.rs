@@ -45,6 +45,8 @@ pub struct Client {
     pub backlog: Mutex<Backlog>,
     /// What makes a producer send a partition's records.
     pub full_batch: Amount,
+    /// How long a topic's number of partitions is taken to stay the same.
+    pub partitions_hold_for: Duration,
     brokers: String,
     health: Mutex<Health>,
     /// The partitions that are being read.
@@ -67,6 +69,7 @@ impl Client {
     fn new(cluster: &Cluster, kind: RDKafkaType, config: NativeClientConfig) -> Result<Arc<Client>> {
         let number = |name| config.get(name).ok().and_then(|value| value.parse().ok()).unwrap_or(usize::MAX);
         let full_batch = Amount { records: number("batch.num.messages"), bytes: number("batch.size") };
+        let partitions_hold_for = Duration::from_millis(number("topic.metadata.refresh.interval.ms") as u64);
         let mut why = [0 as c_char; 512];
         // SAFETY: the configuration is valid, and `rd_kafka_new` takes it over only if it succeeds.
         let client = unsafe {
@@ -88,6 +91,7 @@ impl Client {
                 health: Mutex::default(),
                 backlog: Mutex::default(),
                 full_batch,
+                partitions_hold_for,
                 reading: Mutex::default(),
             })
         };

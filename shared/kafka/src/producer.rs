@@ -1,13 +1,6 @@
 //! Producing in batches.
 
-use std::{
-    cell::RefCell,
-    collections::HashMap,
-    ffi::c_void,
-    ptr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{cell::RefCell, collections::HashMap, ffi::c_void, ptr, sync::Arc, time::Instant};
 
 use millrace_codec::{Batch, Entry, Record};
 use millrace_engine::{Result, log::Destination};
@@ -29,8 +22,6 @@ use crate::{
 const MAX_APPENDED_BYTES: usize = 4 << 20;
 /// Few enough for their descriptions to stay in the processor's cache.
 const RECORDS_PER_CALL: usize = 256;
-/// As long as Java's producer takes to notice new partitions.
-const PARTITIONS_HOLD_FOR: Duration = Duration::from_secs(300);
 /// A few records that wait for their batch to fill can keep a large buffer each.
 const MAX_KEPT_BYTES: usize = 6 << 20;
 
@@ -73,14 +64,16 @@ impl Sender {
     }
 
     async fn count_partitions(&self, topic: &str) -> Result<i32> {
-        if let Some((count, asked)) = self.partitions.borrow().get(topic)
-            && asked.elapsed() < PARTITIONS_HOLD_FOR
-        {
-            return Ok(*count);
-        }
-        // Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or
-        // for its producer id. This reply prompts both.
-        let count = admin::retrying(|| admin::count_partitions(&self.client, topic)).await?;
+        let known = self.partitions.borrow().get(topic).copied();
+        let ask = || admin::count_partitions(&self.client, topic);
+        let count = match known {
+            Some((count, asked)) if asked.elapsed() < self.client.partitions_hold_for => return Ok(count),
+            // How long an outage may last is for the records' own timeout to say.
+            Some((count, _)) => ask().await.unwrap_or(count),
+            // Left to itself, librdkafka waits up to a second before it asks for a new topic's leaders, or
+            // for its producer id. This reply prompts both.
+            None => admin::retrying(ask).await?,
+        };
         self.partitions.borrow_mut().insert(topic.to_owned(), (count, Instant::now()));
         Ok(count)
     }
