@@ -170,9 +170,9 @@ impl Sample<'_> {
         }
     }
 
-    /// A title's own commas can make it as wide as the table. Then it alone has spaces after them, and
-    /// the row below it has only words. With many commas, it takes a blank line or a column of figures too.
-    fn is_prose_above_names(self, first: &Range<usize>, below: usize, delimiter: u8) -> bool {
+    /// Whether a row as wide as the table stands above a row of words that may be the real header. It may be
+    /// a title, which alone has spaces after its commas, or headings for groups of columns, which leave gaps.
+    fn is_above_names(self, first: &Range<usize>, below: usize, delimiter: u8) -> bool {
         let rows: Vec<_> = self.rows(below, delimiter).take(SAMPLE_ROWS).collect();
         let [second, third, ..] = &rows[..] else { return false };
         let of = |row: &Range<usize>| cells(&self.text[row.clone()], delimiter).map(|cell| cell.written);
@@ -183,10 +183,11 @@ impl Sample<'_> {
             |column| rows[1..].iter().all(|row| of(&row.range).nth(column).is_some_and(is_figure));
         let is_words = of(&second.range).all(|cell| !cell.is_empty() && !is_figure(cell));
         let width = of(first).count();
-        is_spaced(first)
-            && !rows.iter().any(|row| is_spaced(&row.range))
-            && is_words
-            && (width <= USUAL_TITLE_PARTS || is_set_off || (0..width).any(has_figures))
+        let is_prose = is_spaced(first) && !rows.iter().any(|row| is_spaced(&row.range));
+        let has_gaps = of(first).any(<[u8]>::is_empty);
+        is_words
+            && (is_prose && (width <= USUAL_TITLE_PARTS || is_set_off)
+                || (is_prose || has_gaps) && (0..width).any(has_figures))
     }
 
     fn is_title(self, first: &Range<usize>, below: usize, delimiter: u8, candidates: &[u8]) -> bool {
@@ -201,7 +202,7 @@ impl Sample<'_> {
                 cells(second, delimiter).any(|cell| cell.written.first().is_some_and(u8::is_ascii_digit));
             return rows.next().is_some() && (!figures || names[0].contains(&b' '));
         }
-        if self.is_prose_above_names(first, below, delimiter) {
+        if self.is_above_names(first, below, delimiter) {
             return true;
         }
         // Otherwise a title is narrower than the table that most of the rows below make.

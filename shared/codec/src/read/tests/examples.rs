@@ -127,6 +127,8 @@ fn a_title_asks_for_skip_rows() {
 fn a_title_as_wide_as_its_table_is_not_the_header() {
     let titled = [
         "Sales, January\nid,sum\nx,2\ny,-3\n",
+        "Details,,Values\nid,day,sum\n1,Monday,2\n",
+        ",2026,2027\ntown,low,high\nOslo,1,2\n",
         "Staff, by town\nname,town\nAda,Oslo\n",
         "Staff, January 5, 2027\nname,town,team\nAda,Oslo,red\n",
         "North, south, east, west\r\n\r\na,b,c,d\r\nw,x,y,z\r\n",
@@ -143,6 +145,8 @@ fn a_title_as_wide_as_its_table_is_not_the_header() {
         "id, sum\n1,2\n3,4\n",
         "id, sum\nx,\ny,4\n",
         "id,sum\nx,none\ny,4\n",
+        ",low,high\nOslo,1,2\nRome,3,4\n",
+        ",town\nAda,Oslo\nBo,Rome\n",
         "id, sum\nx, a\ny, b\n",
         "a, b, c, d\ns,t,u,v\nw,x,y,z\n",
     ];
