@@ -53,6 +53,11 @@ impl Header {
         if end > MAX_HEADER_SIZE {
             return Err(Fault::new("the header, with the rows above it, is larger than 256 KiB"));
         }
+        if text[names.clone()].contains(&0) {
+            return Err(Fault::new(
+                "the header has NUL bytes; if the text is UTF-16, use --encoding utf-16le or utf-16be",
+            ));
+        }
         if reading.skip_rows.is_none()
             && !names.is_empty()
             && sample.is_title(&names, end, delimiter, candidates)

@@ -166,6 +166,17 @@ fn encodings() {
 }
 
 #[test]
+fn a_header_in_unmarked_utf16_of_any_script_asks_for_the_encoding() {
+    let text = "имя,город\nАда,Осло\n";
+    for (encoding, bytes) in [("utf-16le", u16::to_le_bytes as fn(_) -> _), ("utf-16be", u16::to_be_bytes)] {
+        let table = object("b.csv", text.encode_utf16().flat_map(bytes).collect::<Vec<_>>());
+        assert!(table.fault().contains(encoding));
+        let named = table.with(&format!(r#"{{"encoding":"{encoding}"}}"#));
+        assert_eq!(named.records(), [r#"{"имя":"Ада","город":"Осло"}"#]);
+    }
+}
+
+#[test]
 fn aws_logs_are_recognised() {
     assert_eq!(object("x", TRAIL).records()[1], r#"{"eventVersion":"1.08","n":2}"#);
     assert!(object("x.json", r#"{"digestStartTime":"","digestEndTime":""}"#).records().is_empty());
