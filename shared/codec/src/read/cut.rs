@@ -177,8 +177,8 @@ impl Draft {
             if walk.position.bom || walk.position.encoding.is_some() {
                 self.out.extend_from_slice(sniff::BOM);
             }
-            if walk.head().is_empty() && closing(layout).is_empty() && sniff::is_signature(bytes) {
-                self.out.push(b'\n');
+            if walk.head().is_empty() && closing(layout).is_empty() {
+                self.out.extend_from_slice(blank_lines_before(bytes, layout));
             }
             self.open(layout, walk.head());
         } else if !self.in_record {
@@ -231,6 +231,16 @@ fn converted(walk: &Walk, range: Range<usize>, before: u64) -> Result<&[u8], Fau
             Err(Fault::new(format!("record {} is not valid {name}; see --encoding", before + 1)))
         }
         _ => Ok(text),
+    }
+}
+
+/// What keeps a piece's first record from changing how all of the piece is read.
+fn blank_lines_before(record: &[u8], layout: Layout) -> &'static [u8] {
+    match record {
+        // It could pass for UTF-16, and after one line break for that of the other byte order.
+        [0, ..] | [_, 0, ..] if layout != Layout::Lines => b"\n\n",
+        _ if sniff::is_signature(record) => b"\n",
+        _ => b"",
     }
 }
 
