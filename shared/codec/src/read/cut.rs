@@ -9,7 +9,11 @@ use super::{
     source::Convert,
     walk::{Found, Walk},
 };
-use crate::{Codec, Format, Reading, edges::Layout, sniff};
+use crate::{
+    Codec, Format, Reading,
+    edges::{Layout, csv},
+    sniff,
+};
 
 /// A longer array would hide from the reader that other values follow it.
 const LONG_ARRAY: usize = sniff::ARRAY_HEAD / 2;
@@ -240,6 +244,7 @@ fn blank_lines_before(record: &[u8], layout: Layout) -> &'static [u8] {
         // It could pass for UTF-16, and after one line break for that of the other byte order.
         [0, ..] | [_, 0, ..] if layout != Layout::Lines => b"\n\n",
         _ if sniff::is_signature(record) => b"\n",
+        _ if matches!(layout, Layout::Rows(_)) && csv::is_separator_line(record) => b"\n",
         _ => b"",
     }
 }

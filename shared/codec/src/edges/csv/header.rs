@@ -92,6 +92,11 @@ pub fn separator_is_in_doubt(head: &[u8], rows: &[u8], delimiter: u8) -> bool {
     separator_line(head).is_none() && DELIMITERS.into_iter().filter(|&other| other != delimiter).any(is_rival)
 }
 
+/// Whether this row would be taken for a `sep=` line if it came first.
+pub fn is_separator_line(row: &[u8]) -> bool {
+    separator_line(&[&row[..row.len().min(SAMPLE)], b"\n"].concat()).is_some()
+}
+
 /// Excel's `sep=;` line: the separator, and the line's length.
 fn separator_line(text: &[u8]) -> Option<(u8, usize)> {
     let quote = usize::from(text.starts_with(b"\""));

@@ -7,7 +7,7 @@ mod header;
 
 use std::borrow::Cow;
 
-pub use header::{Header, MAX_HEADER_SIZE, SAMPLE, separator_is_in_doubt};
+pub use header::{Header, MAX_HEADER_SIZE, SAMPLE, is_separator_line, separator_is_in_doubt};
 use serde::{Deserialize, Serialize};
 
 use super::{Edge, Input};

@@ -272,9 +272,10 @@ fn a_piece_is_not_read_by_what_its_first_record_looks_like() {
 }
 
 #[test]
-fn a_row_like_utf16_may_begin_a_piece() {
-    let source = object("x.csv", b"plain\n\0a\0b\0c\0d\0\na\0b\0c\0d\0\n").with(r#"{"columns":["text"]}"#);
+fn a_row_like_utf16_or_a_separator_line_may_begin_a_piece() {
+    let source =
+        object("x.csv", b"plain\n\0a\0b\0c\0d\0\na\0b\0c\0d\0\nsep=;\n").with(r#"{"columns":["text"]}"#);
     let pieces = source.cut(crate::CutAt { lines: Some(1), size: None }, 99, None).unwrap();
-    assert_eq!(pieces.len(), 3);
+    assert_eq!(pieces.len(), 4);
     assert_eq!(pieces.iter().flat_map(|(piece, _)| piece.records()).collect::<Vec<_>>(), source.records());
 }
